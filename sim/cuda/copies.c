@@ -93,3 +93,16 @@ FORMS(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, (CUdeviceptr to, CUdeviceptr from, 
 FORMS(cuMemsetD8_v2, cuMemsetD8Async, (CUdeviceptr to, unsigned char value, size_t count), FILL)
 FORMS(cuMemsetD16_v2, cuMemsetD16Async, (CUdeviceptr to, unsigned short value, size_t count), FILL)
 FORMS(cuMemsetD32_v2, cuMemsetD32Async, (CUdeviceptr to, unsigned value, size_t count), FILL)
+
+#define WRITE_VALUE(symbol, on_stream)                                                             \
+    CUresult symbol(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned flags) {           \
+        const size_t count = 1;                                                                    \
+        ENTER(ANYTIME);                                                                            \
+        VALID(!(flags & ~CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER));                                \
+        return submit(on_stream, FILL);                                                            \
+    }
+
+WRITE_VALUE(cuStreamWriteValue32, stream)
+WRITE_VALUE(cuStreamWriteValue32_ptsz, per_thread(stream))
+WRITE_VALUE(cuStreamWriteValue32_v2, stream)
+WRITE_VALUE(cuStreamWriteValue32_v2_ptsz, per_thread(stream))

@@ -17,6 +17,8 @@
 #define LARGEST_REQUEST (UINT64_C(1) << 46) // Refused at once, so that rounding never overflows.
 #define MULTIPROCESSORS 64
 #define THREADS_PER_MULTIPROCESSOR 1024
+#define SHARED_PER_MULTIPROCESSOR (100 * KIB)
+#define WARP 32
 
 #define TRY(call)                                                                                  \
     do {                                                                                           \

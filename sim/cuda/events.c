@@ -3,6 +3,7 @@
 #include "work.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 struct CUevent_st {
@@ -26,12 +27,16 @@ static struct capture *capture_of(CUevent event) {
     return NULL;
 }
 
-CUresult cuEventCreate(CUevent *event, unsigned flags) {
-    ENTER(IN_CONTEXT);
+static CUresult create(CUevent *event, unsigned flags) {
     VALID(event);
     *event = object_new(sizeof **event, EVENT, current->base, destroy);
     (*event)->flags = flags;
     return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    ENTER(IN_CONTEXT);
+    return create(event, flags);
 }
 
 CUresult cuEventDestroy_v2(CUevent event) {
@@ -115,4 +120,23 @@ CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end) 
     REQUIRE(is_timed(start) && is_timed(end), CUDA_ERROR_INVALID_HANDLE);
     *milliseconds = end->recorded_ms - start->recorded_ms;
     return CUDA_SUCCESS;
+}
+
+static const unsigned SHAREABLE = CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING;
+static const CUipcEventHandle EXPORTED = {"a simulated event"};
+
+// No work is ever in flight, so an event has no state for another process to follow.
+CUresult cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event) {
+    ENTER(ANYTIME);
+    VALID(handle);
+    VALID_HANDLE(EVENT, event);
+    REQUIRE((event->flags & SHAREABLE) == SHAREABLE, CUDA_ERROR_INVALID_HANDLE);
+    *handle = EXPORTED;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle) {
+    ENTER(IN_CONTEXT);
+    REQUIRE(memcmp(&handle, &EXPORTED, sizeof handle) == 0, CUDA_ERROR_INVALID_HANDLE);
+    return create(event, SHAREABLE);
 }

@@ -75,3 +75,51 @@ CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream 
     ENTER(ANYTIME);
     return launch(function, width > 0 && height > 0, stream);
 }
+
+// No kernel uses registers, so only threads and shared memory bound it.
+static CUresult occupancy(int *blocks, CUfunction function, int threads, size_t shared) {
+    VALID(blocks && threads > 0);
+    REQUIRE(is_object(FUNCTION, function) || is_object(KERNEL, function),
+            CUDA_ERROR_INVALID_HANDLE);
+    *blocks = THREADS_PER_MULTIPROCESSOR / round_up(threads, WARP);
+    if (shared && SHARED_PER_MULTIPROCESSOR / shared < (size_t)*blocks)
+        *blocks = SHARED_PER_MULTIPROCESSOR / shared;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
+                                                     size_t shared) {
+    ENTER(IN_CONTEXT);
+    return occupancy(blocks, function, threads, shared);
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, CUfunction function,
+                                                              int threads, size_t shared,
+                                                              unsigned flags) {
+    ENTER(IN_CONTEXT);
+    VALID(!(flags & ~CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE));
+    return occupancy(blocks, function, threads, shared);
+}
+
+static CUresult may_call_back(CUstream stream, CUhostFn function) {
+    VALID(function);
+    TRY(stream_for_work(&stream));
+    REQUIRE(!stream->capture, CUDA_ERROR_NOT_SUPPORTED);
+    return CUDA_SUCCESS;
+}
+
+// The stream is idle, so the function runs at once, and outside the lock since it may block.
+#define HOST_FUNCTION(symbol, on_stream, ...)                                                      \
+    CUresult symbol(CUstream stream, CUhostFn function, void *data, ##__VA_ARGS__) {               \
+        {                                                                                          \
+            ENTER(ANYTIME);                                                                        \
+            TRY(may_call_back(on_stream, function));                                               \
+        }                                                                                          \
+        function(data);                                                                            \
+        return CUDA_SUCCESS;                                                                       \
+    }
+
+HOST_FUNCTION(cuLaunchHostFunc, stream)
+HOST_FUNCTION(cuLaunchHostFunc_ptsz, per_thread(stream))
+HOST_FUNCTION(cuLaunchHostFunc_v2, stream, __attribute__((unused)) unsigned mode)
+HOST_FUNCTION(cuLaunchHostFunc_v2_ptsz, per_thread(stream), __attribute__((unused)) unsigned mode)

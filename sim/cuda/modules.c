@@ -164,6 +164,8 @@ CUresult routine_attribute(const struct routine *routine, CUfunction_attribute a
     const int values[CU_FUNC_ATTRIBUTE_MAX] = {
         [CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = THREADS_PER_MULTIPROCESSOR,
         [CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES] = routine->stack,
+        [CU_FUNC_ATTRIBUTE_PTX_VERSION] = COMPUTE_MAJOR * 10 + COMPUTE_MINOR,
+        [CU_FUNC_ATTRIBUTE_BINARY_VERSION] = COMPUTE_MAJOR * 10 + COMPUTE_MINOR,
     };
     VALID(value && attribute < COUNT(values));
     *value = values[attribute];

@@ -39,7 +39,6 @@ UNSUPPORTED(cuGraphReleaseUserObject, CUgraph graph, CUuserObject object, unsign
 UNSUPPORTED(cuUserObjectCreate, CUuserObject *object, void *data, CUhostFn destroy, unsigned count,
             unsigned flags)
 UNSUPPORTED(cuUserObjectRelease, CUuserObject object, unsigned count)
-UNSUPPORTED(cuIpcOpenEventHandle, CUevent *event, CUipcEventHandle exported)
 UNSUPPORTED(cuLinkDestroy, CUlinkState link)
 UNSUPPORTED(cuGraphicsUnmapResources, unsigned count, CUgraphicsResource *resources,
             CUstream stream)
@@ -51,7 +50,3 @@ UNSUPPORTED(cuTexObjectCreate, CUtexObject *texture, const CUDA_RESOURCE_DESC *r
 UNSUPPORTED(cuTexObjectDestroy, CUtexObject texture)
 UNSUPPORTED(cuSurfObjectCreate, CUsurfObject *surface, const CUDA_RESOURCE_DESC *resource)
 UNSUPPORTED(cuSurfObjectDestroy, CUsurfObject surface)
-UNSUPPORTED(cuLaunchHostFunc, CUstream stream, CUhostFn function, void *data)
-UNSUPPORTED(cuLaunchHostFunc_ptsz, CUstream stream, CUhostFn function, void *data)
-UNSUPPORTED(cuLaunchHostFunc_v2, CUstream stream, CUhostFn function, void *data, unsigned mode)
-UNSUPPORTED(cuLaunchHostFunc_v2_ptsz, CUstream stream, CUhostFn function, void *data, unsigned mode)

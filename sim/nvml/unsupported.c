@@ -17,3 +17,13 @@ nvmlReturn_t nvmlDeviceGetAccountingStats(nvmlDevice_t device, unsigned pid,
     ENTER_ON(device, pid && stats);
     return NVML_ERROR_NOT_SUPPORTED;
 }
+
+// There is no NVLink. PyTorch will not use NVML unless it finds these two.
+#define NO_LINK(symbol, answer_type)                                                               \
+    nvmlReturn_t symbol(nvmlDevice_t device, unsigned link, answer_type *answer) {                 \
+        ENTER_ON(device, link < NVML_NVLINK_MAX_LINKS && answer);                                  \
+        return NVML_ERROR_NOT_SUPPORTED;                                                           \
+    }
+
+NO_LINK(nvmlDeviceGetNvLinkRemoteDeviceType, nvmlIntNvLinkDeviceType_t)
+NO_LINK(nvmlDeviceGetNvLinkRemotePciInfo_v2, nvmlPciInfo_t)

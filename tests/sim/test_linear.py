@@ -3,6 +3,7 @@ import itertools
 import random
 
 from tests.sim.client import CONTEXT, GIB, KIB, MIB, as_client, cuda, fails, libcuda, nvml_processes
+from tests.sim.shapes import read
 
 ATTACH_GLOBAL = 1
 
@@ -110,3 +111,13 @@ def test_random_allocations_never_overlap_and_the_books_match_their_addresses(ma
         assert all(end <= start for (_, end), (start, _) in itertools.pairwise(ranges))
         blocks = {n for start, end in ranges for n in range(start >> 21, (end - 1 >> 21) + 1)}
         assert machine.holdings().linear == len(blocks) * 2 * MIB
+
+
+@as_client
+def test_a_stream_writes_a_value_and_calls_a_host_function(machine):
+    address, calls = cuda.cuMemAlloc(4), []
+    cuda.cuStreamWriteValue32(0, address, 0x04030201, 0)
+    assert read(address, 4) == bytes([1, 2, 3, 4])
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(calls.append)
+    assert libcuda(machine).cuLaunchHostFunc(None, function, ctypes.c_void_p(7)) == 0
+    assert calls == [7]

@@ -136,3 +136,12 @@ def test_external_and_host_memory_cost_the_gpu_nothing(machine):
         cuda.cuMemFree(pinned)
     cuda.cuMemFreeHost(pinned)
     assert machine.peak() == CONTEXT
+
+
+@as_client
+def test_only_an_event_that_was_made_for_it_is_shared(machine):
+    flags = driver.CUevent_flags
+    shareable = cuda.cuEventCreate(flags.CU_EVENT_INTERPROCESS | flags.CU_EVENT_DISABLE_TIMING)
+    cuda.cuEventSynchronize(cuda.cuIpcOpenEventHandle(cuda.cuIpcGetEventHandle(shareable)))
+    with fails("INVALID_HANDLE"):
+        cuda.cuIpcGetEventHandle(cuda.cuEventCreate(0))
