@@ -1,5 +1,6 @@
-/* How far the driver reuses memory inside a graph is its own affair. But the largest allocation
- * must fit, and so must all those together that the graph does not free. */
+/* How far the driver reuses memory inside a graph is its own affair. But the nodes may run in any
+ * order that their edges allow, so allocations that are alive together in one such order cannot
+ * share memory. This plays one through, with each free put off for as long as it can be. */
 #include "footprint.h"
 
 #include "table.h"
@@ -7,62 +8,157 @@
 #include <stdlib.h>
 
 struct survey {
-    struct table freed; /* addresses */
-    uint64_t largest[MAX_DEVICES], kept[MAX_DEVICES];
+    struct table alive; /* by address; the owner is an account */
+    uint64_t now[MAX_DEVICES], *most;
 };
 
-typedef void visitor(struct survey *survey, CUgraphNode node);
+struct node {
+    CUgraphNode handle;
+    CUgraphNodeType type;
+    size_t awaited;     /* dependencies that have not run */
+    struct edge *edges; /* to the nodes that depend on it */
+    struct node *next_ready;
+};
 
-static void visit(struct survey *survey, CUgraph graph, CUgraphNodeType wanted, visitor *note) {
-    size_t count = 0;
-    CUgraphNode *nodes = NULL;
-    if (!cuda.cuGraphGetNodes(graph, NULL, &count) && count)
-        nodes = calloc(count, sizeof *nodes);
-    if (!nodes || cuda.cuGraphGetNodes(graph, nodes, &count))
-        count = 0;
-    for (size_t i = 0; i < count; i++) {
-        CUgraphNodeType type;
-        CUgraph child;
-        if (cuda.cuGraphNodeGetType(nodes[i], &type))
-            continue;
-        if (type == wanted)
-            note(survey, nodes[i]);
-        if (type == CU_GRAPH_NODE_TYPE_GRAPH &&
-            !cuda.cuGraphChildGraphNodeGetGraph(nodes[i], &child))
-            visit(survey, child, wanted, note);
-    }
-    free(nodes);
-}
+struct edge {
+    struct node *to;
+    struct edge *next;
+};
 
-static void note_free(struct survey *survey, CUgraphNode node) {
-    CUdeviceptr address;
-    if (!cuda.cuGraphMemFreeNodeGetParams(node, &address) && !table_find(&survey->freed, address))
-        table_add(&survey->freed, (struct entry){.key = address});
-}
+static void play(struct survey *survey, CUgraph graph);
 
-static void note_allocation(struct survey *survey, CUgraphNode node) {
+static void allocate(struct survey *survey, CUgraphNode node) {
     CUDA_MEM_ALLOC_NODE_PARAMS allocation;
     if (cuda.cuGraphMemAllocNodeGetParams(node, &allocation))
         return;
     struct account *account = account_at(&allocation.poolProps.location);
     if (!account)
         return;
-    uint64_t bytes = lesser(allocation.bytesize, TOO_MANY_BYTES);
-    survey->largest[account->device] = greater(survey->largest[account->device], bytes);
-    if (!table_find(&survey->freed, allocation.dptr))
-        survey->kept[account->device] += bytes;
+    uint64_t bytes = lesser(allocation.bytesize, TOO_MANY_BYTES),
+             *now = &survey->now[account->device];
+    survey->most[account->device] = greater(survey->most[account->device], *now + bytes);
+    if (table_add(&survey->alive, (struct entry){allocation.dptr, bytes, account, 0}))
+        *now += bytes;
+}
+
+static void run(struct survey *survey, const struct node *node) {
+    CUdeviceptr address;
+    CUgraph child;
+    struct entry freed;
+    if (node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        allocate(survey, node->handle);
+    else if (node->type == CU_GRAPH_NODE_TYPE_MEM_FREE &&
+             !cuda.cuGraphMemFreeNodeGetParams(node->handle, &address) &&
+             table_take(&survey->alive, address, &freed))
+        survey->now[((struct account *)freed.owner)->device] -= freed.bytes;
+    else if (node->type == CU_GRAPH_NODE_TYPE_GRAPH &&
+             !cuda.cuGraphChildGraphNodeGetGraph(node->handle, &child))
+        play(survey, child);
+}
+
+/* NULL if none of the graph's nodes can allocate, as in most. */
+static struct node *nodes_of(CUgraph graph, size_t *count) {
+    if (cuda.cuGraphGetNodes(graph, NULL, count) || !*count)
+        return NULL;
+    CUgraphNode *handles = calloc(*count, sizeof *handles);
+    struct node *nodes = calloc(*count, sizeof *nodes);
+    bool are_listed = handles && nodes && !cuda.cuGraphGetNodes(graph, handles, count),
+         matters = false;
+    for (size_t i = 0; are_listed && i < *count; i++) {
+        nodes[i].handle = handles[i];
+        cuda.cuGraphNodeGetType(handles[i], &nodes[i].type);
+        matters |= nodes[i].type == CU_GRAPH_NODE_TYPE_MEM_ALLOC ||
+                   nodes[i].type == CU_GRAPH_NODE_TYPE_GRAPH;
+    }
+    free(handles);
+    if (matters)
+        return nodes;
+    free(nodes);
+    return NULL;
+}
+
+/* Drivers before CUDA 12.3 have only the first version, which later ones refuse for some graphs. */
+static CUresult list_edges(CUgraph graph, CUgraphNode *from, CUgraphNode *to, CUgraphEdgeData *data,
+                           size_t *count) {
+    CUresult result = cuda.cuGraphGetEdges_v2(graph, from, to, data, count);
+    return result == CUDA_ERROR_NOT_FOUND ? cuda.cuGraphGetEdges(graph, from, to, count) : result;
+}
+
+/* Returns the edges, for the caller to free. NULL if they could not be read. */
+static struct edge *join(CUgraph graph, struct node *nodes, size_t node_count) {
+    size_t count = 0;
+    struct table by_handle = {0};
+    bool is_whole = !list_edges(graph, NULL, NULL, NULL, &count);
+    CUgraphNode *from = calloc(count + 1, 2 * sizeof *from), *to = from ? from + count : NULL;
+    CUgraphEdgeData *data = calloc(count + 1, sizeof *data);
+    struct edge *edges = calloc(count + 1, sizeof *edges);
+    is_whole =
+        is_whole && from && data && edges && !(count && list_edges(graph, from, to, data, &count));
+    for (struct node *node = nodes; is_whole && node < nodes + node_count; node++)
+        is_whole = table_add(&by_handle, (struct entry){(uintptr_t)node->handle, 0, node, 0});
+    for (size_t i = 0; is_whole && i < count; i++) {
+        struct node *first = table_owner(&by_handle, (uintptr_t)from[i]);
+        struct node *second = table_owner(&by_handle, (uintptr_t)to[i]);
+        if ((is_whole = first && second)) {
+            edges[i] = (struct edge){second, first->edges};
+            first->edges = &edges[i];
+            second->awaited++;
+        }
+    }
+    free(by_handle.entries);
+    free(from);
+    free(data);
+    if (is_whole)
+        return edges;
+    free(edges);
+    return NULL;
+}
+
+/* Two stacks of nodes that can run: the others, and the frees. */
+static void make_ready(struct node *ready[2], struct node *node) {
+    struct node **stack = &ready[node->type == CU_GRAPH_NODE_TYPE_MEM_FREE];
+    node->next_ready = *stack;
+    *stack = node;
+}
+
+static void play_in_order(struct survey *survey, struct node *nodes, size_t count) {
+    struct node *ready[2] = {NULL, NULL};
+    for (struct node *node = nodes; node < nodes + count; node++)
+        if (!node->awaited)
+            make_ready(ready, node);
+    while (ready[0] || ready[1]) {
+        struct node **stack = &ready[!ready[0]], *node = *stack;
+        *stack = node->next_ready;
+        run(survey, node);
+        for (const struct edge *edge = node->edges; edge; edge = edge->next)
+            if (!--edge->to->awaited)
+                make_ready(ready, edge->to);
+    }
+}
+
+static void play(struct survey *survey, CUgraph graph) {
+    size_t count = 0;
+    struct node *nodes = nodes_of(graph, &count);
+    struct edge *edges = nodes ? join(graph, nodes, count) : NULL;
+    if (edges)
+        play_in_order(survey, nodes, count);
+    else /* With no order known, no two can be added up. But each must fit by itself. */
+        for (size_t i = 0; nodes && i < count; i++) {
+            struct survey alone = {.most = survey->most};
+            run(&alone, &nodes[i]);
+            free(alone.alive.entries);
+        }
+    free(edges);
+    free(nodes);
 }
 
 bool footprint_of(CUgraph graph, uint64_t bytes[MAX_DEVICES]) {
-    struct survey survey = {0};
-    visit(&survey, graph, CU_GRAPH_NODE_TYPE_MEM_FREE, note_free);
-    visit(&survey, graph, CU_GRAPH_NODE_TYPE_MEM_ALLOC, note_allocation);
-    free(survey.freed.entries);
+    struct survey survey = {.most = bytes};
+    play(&survey, graph);
+    free(survey.alive.entries);
 
     bool allocates = false;
-    for (int device = 0; device < MAX_DEVICES; device++) {
-        bytes[device] = greater(survey.largest[device], survey.kept[device]);
+    for (int device = 0; device < MAX_DEVICES; device++)
         allocates |= bytes[device] > 0;
-    }
     return allocates;
 }

@@ -3,5 +3,5 @@
 
 #include "account.h"
 
-/* Fills in bytes by device. False if the graph allocates nothing. */
+/* Fills in bytes by device, which must start at zero. False if the graph allocates nothing. */
 bool footprint_of(CUgraph graph, uint64_t bytes[MAX_DEVICES]);

@@ -109,6 +109,7 @@ void pools_refresh(struct account *account) {
             kept->next = next;
         else
             pools = next;
+        free(pool->shared_steps.entries);
         free(pool);
     }
     unlock(&pools_lock);

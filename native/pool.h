@@ -3,6 +3,7 @@
 #pragma once
 
 #include "account.h"
+#include "table.h"
 
 struct pool {
     struct pool *next;
@@ -10,6 +11,11 @@ struct pool {
     CUmemLocation location;
     bool is_managed;
     _Atomic uint64_t allocated; /* bytes handed out and not yet freed */
+    /* Set by pool_layout.c: the first address handed out, and the bytes of the steps in use. */
+    uint64_t origin;
+    _Atomic uint64_t busy;
+    /* The steps in which allocations start or end; `bytes` is how many do. */
+    struct table shared_steps;
 
     /* Guarded by pools_lock. */
     struct account *account; /* set by the first allocation */

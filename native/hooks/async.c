@@ -1,10 +1,7 @@
 /* Stream-ordered allocation. */
 #include "../admit.h"
 #include "../allocation.h"
-#include "../pool.h"
-
-/* How much a pool is expected to grow at a time. What it really did is read back. */
-#define POOL_STEP (32 * MIB)
+#include "../pool_layout.h"
 
 static struct account *account_of_stream(CUstream stream) {
     lock(&process_lock);
@@ -46,7 +43,7 @@ static bool order_open(struct order *order, CUmemoryPool handle, uint64_t bytes,
         unlock(&pools_lock);
         return true;
     }
-    order->reserved = round_up(minus(bytes, minus(pool->charged, pool->allocated)), POOL_STEP);
+    order->reserved = pool_forecast(pool, bytes);
     if (!order->reserved) {
         lock(&process_lock);
         account_begin(pool->account);
@@ -77,6 +74,7 @@ static CUresult order_close(const struct order *order, CUresult result, const CU
         pool->allocated += bytes;
         lock(&process_lock);
         table_add(&allocations, (struct entry){*address, bytes, pool, POOLED});
+        pool_enter(pool, *address, bytes);
         unlock(&process_lock);
         if (grown)
             account_note_peak(pool->account);

@@ -4,7 +4,7 @@
  * The charge goes after it, when the memory is really free.
  */
 #include "../allocation.h"
-#include "../pool.h"
+#include "../pool_layout.h"
 
 struct release {
     struct account *account; /* NULL if a pool keeps the memory */
@@ -26,6 +26,8 @@ HOT bool release_open(struct release *release, struct entry *allocation, CUdevic
         release->account = allocation_account(entry);
         release->refund = allocation_refund(entry);
         account_begin(release->account);
+    } else {
+        pool_leave(entry->owner, address, entry->bytes);
     }
     *allocation = *entry;
     table_remove(&allocations, entry);
@@ -36,10 +38,12 @@ HOT bool release_open(struct release *release, struct entry *allocation, CUdevic
 static COLD CUresult put_back(struct release release, const struct entry *allocation,
                               CUresult result) {
     lock(&process_lock);
-    if (release.account)
+    if (release.account) {
         account_end(release.account, release.refund, allocation_add(*allocation));
-    else
+    } else {
         table_add(&allocations, *allocation);
+        pool_enter(allocation->owner, allocation->key, allocation->bytes);
+    }
     unlock(&process_lock);
     return result;
 }

@@ -47,13 +47,26 @@ def test_graphs_share_their_memory(pod):
     assert pod.machine.peak() == CONTEXT + 600 * MIB
 
 
-def test_allocations_that_overlap_and_do_not_fit_are_refused_and_given_back(pod):
+def test_allocations_that_overlap_and_do_not_fit_are_refused_beforehand(pod):
     process = pod.process()
     executable = instantiate(process, captured(process, 400 * MIB, 400 * MIB, None, None))
     with refused():
         process.cuGraphLaunch(executable, 0)
-    assert pod.machine.held() == CONTEXT
+    assert pod.machine.peak() == CONTEXT
     pod.assert_room_is_exact(process)
+
+
+def test_allocations_on_parallel_branches_overlap(pod):
+    process = pod.process()
+    graph = process.cuGraphCreate(OUT, 0)
+    for _ in range(2):
+        stream = process.cuStreamCreate(OUT, 1)
+        process.cuStreamBeginCaptureToGraph(stream, graph, 0, 0, 0, CAPTURE_GLOBAL)
+        process.cuMemFreeAsync(process.cuMemAllocAsync(OUT, 400 * MIB, stream), stream)
+        process.cuStreamEndCapture(stream, OUT)
+    with refused():
+        process.cuGraphLaunch(instantiate(process, graph), 0)
+    assert pod.machine.peak() == CONTEXT
 
 
 def test_what_an_earlier_launch_left_allocated_counts_against_the_next(pod):

@@ -80,13 +80,17 @@ def test_idle_pool_memory_gives_way_to_its_own_process(pod, process):
     assert pod.machine.peak() == QUOTA
 
 
-def test_growth_that_gaps_force_on_a_pool_is_taken_back(pod, process):
+def test_what_no_gap_of_a_full_pool_can_hold_is_refused_beforehand(pod, process):
     pieces = [process.cuMemAllocAsync(OUT, 16 * MIB, 0) for _ in range(44)]
     for address in pieces[:-2:2]:
         process.cuMemFreeAsync(address, 0)
     with refused():
         process.cuMemAllocAsync(OUT, 100 * MIB, 0)
-    assert pod.machine.held() <= QUOTA
+    with refused():
+        process.cuMemAllocAsync(OUT, 17 * MIB, 0)
+    for _ in pieces[:-2:2]:
+        process.cuMemAllocAsync(OUT, 16 * MIB, 0)
+    assert pod.machine.peak() <= QUOTA
     pod.assert_room_is_exact(process)
 
 
@@ -138,3 +142,21 @@ def test_the_pools_gpu_pays_whatever_the_current_context(make_pod):
     assert pod.machine.holdings(1).pool == 640 * MIB
     pod.assert_room_is_exact(process)
     pod.assert_room_is_exact(process.enter(1), gpu=1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pool_full_of_gaps_never_passes_the_quota_and_wastes_little_of_it(pod, process, seed):
+    choose, live, refusals = random.Random(seed), [], 0
+    for _ in range(600):
+        if live and choose.random() < 0.4:
+            process.cuMemFreeAsync(live.pop(choose.randrange(len(live))), 0)
+            continue
+        size = choose.randint(1, choose.choice([MIB, 20 * MIB, 100 * MIB]))
+        result, address = process.raw("cuMemAllocAsync", OUT, size, 0)
+        if result:
+            refusals += 1
+            assert pod.machine.held() + size + 64 * MIB > QUOTA
+        else:
+            live.append(number(address))
+    assert refusals > 10
+    assert pod.machine.peak() <= QUOTA
