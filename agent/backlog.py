@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from gpufence.agent.owners import Owner
+from gpufence.agent.pods import restarts_of
+from gpufence.core.evidence import Evidence
 from gpufence.core.quantity import MIB
-from gpufence.core.usage_samples import Interval, PodSample, Template, Workload
+from gpufence.core.usage_samples import PROCESS, Interval, PodSample, Template, Workload
 from gpufence.kube.resources import Object
 
 MOST_SEALED = 32
@@ -43,6 +45,7 @@ class Backlog:
     workload: Workload | None = None  # Once found it stays, or two records would count the pod.
     failed_lookups: int = 0
     written: PodSample | None = None
+    end_was_looked_up: bool = False
 
     @classmethod
     def starting(cls, subject: Subject, sample: PodSample) -> "Backlog":
@@ -56,6 +59,11 @@ class Backlog:
     def is_done(self) -> bool:
         return bool(self.written and self.written.finished and not self.sealed)
 
+    @property
+    def has_an_unknown_end(self) -> bool:
+        is_pod = self.subject.owner.workload.kind != PROCESS
+        return is_pod and self.last.finished and not self.end_was_looked_up
+
     def add(self, subject: Subject, sample: PodSample, longest_gap: float) -> None:
         self.subject = subject
         if sample.time - self.last.time <= longest_gap:
@@ -65,6 +73,17 @@ class Backlog:
         else:
             self._seal()
             self.growing = Interval.of(subject.template, sample.time, sample.after(self.last))
+
+    def note_end(self, pod: Object | None) -> None:
+        """`pod` is what the API server now has under its name."""
+        self.end_was_looked_up = True
+        if not pod or pod["metadata"]["uid"] != self.subject.uid:
+            return
+        # A pod that is deleted ends in one phase or the other by how it takes SIGTERM.
+        phase = None if "deletionTimestamp" in pod["metadata"] else pod["status"].get("phase")
+        evidence = Evidence(succeeded=int(phase == "Succeeded"), restarts=restarts_of(pod))
+        ended = replace(self.last, failed=phase == "Failed", evidence=evidence)
+        self.growing = self.growing.extended(ended)
 
     def offer(self) -> list[Interval]:
         """What to write. No more is sealed while a write is in doubt, so outages cost no room."""

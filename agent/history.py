@@ -24,6 +24,7 @@ from gpufence.core.usage_format import decode_usage
 from gpufence.core.usage_samples import PodSample, Workload
 from gpufence.kube.client import Client
 from gpufence.kube.errors import KubeError, UnreachableError
+from gpufence.kube.resources import PODS
 from gpufence.kube.usages import USAGES
 
 log = logging.getLogger(__name__)
@@ -131,8 +132,9 @@ class History:
                 self._paces[key] = pace
 
     async def _write_record(self, key: _Key, backlogs: list[Backlog]) -> None:
-        offers = [each.offer() for each in backlogs]
         try:
+            await self._learn_ends(backlogs)
+            offers = [each.offer() for each in backlogs]
             intervals = [interval for offer in offers for interval in offer]
             await fold_into(self._client, *key, self._node, intervals)
         except UserError as error:
@@ -146,6 +148,13 @@ class History:
             backlog.confirm(offer)
             if backlog.is_done:
                 self.backlogs.pop(backlog.subject.uid, None)
+
+    async def _learn_ends(self, backlogs: list[Backlog]) -> None:
+        """The watch leaves out pods that have ended, so it never shows how they did."""
+        # Another pod may end during a question, so go round until none is left to ask about.
+        while ended := next((each for each in backlogs if each.has_an_unknown_end), None):
+            subject = ended.subject
+            ended.note_end(await self._client.find(PODS, subject.name, subject.namespace))
 
     async def _find_workloads(self) -> None:
         """Those that have failed come last, so that one broken API group holds up no other pod."""

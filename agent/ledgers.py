@@ -5,11 +5,13 @@ import logging
 import os
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from gpufence.agent.store import PodStore
 from gpufence.core.errors import NewerFormatError
+from gpufence.shim.evidence import Conduct, read_conduct
 from gpufence.shim.folder import PodFolder
 from gpufence.shim.ledger import DamagedLedgerError, Usage, read_ledger
 from gpufence.shim.quota import DamagedQuotaError, Quota
@@ -27,6 +29,7 @@ class Books:
 
     quota: Quota
     usage: dict[str, Usage] | None  # By GPU UUID. None if the ledger is damaged.
+    conduct: Conduct = field(default_factory=Conduct)
     fresh: bool = True
     final: bool = False  # The pod has ended.
 
@@ -58,7 +61,7 @@ class Ledgers:
                 found[uid], rests[uid] = replace(self._latest[uid], fresh=False), rest
                 continue
             began = time.thread_time()
-            if books := self._read(uid, self._store.folder(uid)):
+            if books := self._read(uid, self._store.folder(uid), final=False):
                 cost = time.thread_time() - began
                 # One slow reading may be the agent's own doing, as when it collects garbage.
                 found[uid], rests[uid] = books, _Rest(now + min(cost, rest.cost) / _CPU_SHARE, cost)
@@ -66,8 +69,8 @@ class Ledgers:
         # Afterwards, so that a folder which moves meanwhile is not missed.
         ended = {uid: each for uid, each in self._store.ended().items() if uid not in self._ended}
         self._ended.update(ended)
-        last = {uid: self._read(uid, folder) for uid, folder in ended.items()}
-        return found | {uid: replace(books, final=True) for uid, books in last.items() if books}
+        last = {uid: self._read(uid, folder, final=True) for uid, folder in ended.items()}
+        return found | {uid: books for uid, books in last.items() if books}
 
     def discard_final(self, unwritten: Collection[str] = ()) -> None:
         """Until its figures are in the API, a folder is the only copy that a full disk leaves."""
@@ -76,7 +79,7 @@ class Ledgers:
         self._ended -= done
         self._reported -= done
 
-    def _read(self, uid: str, folder: PodFolder) -> Books | None:
+    def _read(self, uid: str, folder: PodFolder, *, final: bool) -> Books | None:
         earlier = self._latest.get(uid)
         try:
             quota = earlier.quota if earlier else folder.read_quota()
@@ -89,11 +92,15 @@ class Ledgers:
             figures = read_ledger(folder.ledger_path)
         except (DamagedLedgerError, NewerFormatError) as error:
             self._report(uid, "cannot read a pod's ledger", error)
-            _cut_if_huge(folder)
-            return Books(quota, None)
-        return Books(
-            quota, {gpu.uuid: each for gpu, each in zip(quota.gpus, figures, strict=False)}
-        )
+            _cut_if_huge(folder.ledger_path)
+            usage = None
+        else:
+            usage = {gpu.uuid: each for gpu, each in zip(quota.gpus, figures, strict=False)}
+        now = None if final else time.monotonic()
+        conduct = read_conduct(folder.evidence_path, (usage or {}).values(), now)
+        if not conduct.evidence.observed:
+            _cut_if_huge(folder.evidence_path)
+        return Books(quota, usage, conduct, final=final)
 
     def _report(self, uid: str, message: str, error: Exception) -> None:
         if uid not in self._reported:
@@ -101,10 +108,10 @@ class Ledgers:
             log.warning(message, extra={"pod": uid, "error": error})
 
 
-def _cut_if_huge(folder: PodFolder) -> None:
+def _cut_if_huge(path: Path) -> None:
     with contextlib.suppress(OSError):
-        if folder.ledger_path.lstat().st_size > LARGEST_FILE:
-            descriptor = os.open(folder.ledger_path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        if path.lstat().st_size > LARGEST_FILE:
+            descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             try:
                 os.ftruncate(descriptor, LARGEST_FILE)
             finally:

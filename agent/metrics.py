@@ -24,7 +24,7 @@ _GPU = {
 }
 _POD = {
     "quota_bytes": "The pod's quota on this GPU. 0 if it has none.",
-    "used_bytes": "What the pod uses, by NVML.",
+    "used_bytes": "What the pod uses, managed memory included.",
     "peak_bytes": "The most that the pod has held, spikes between samples included.",
     "overhead_bytes": "The part of its use that is CUDA context.",
     "utilization_ratio": "The share of the GPU's time that the pod takes.",
@@ -72,7 +72,14 @@ class UsageMetrics(Collector):
 
     def _of_pods(self, picture: Picture) -> Iterator[Metric]:
         gauges = _Gauges("gpufence_pod_", _POD, (*_WHO, "gpu"))
-        refusals = CounterMetricFamily("gpufence_pod_refusals", "Allocations refused.", labels=_WHO)
+        refusals = CounterMetricFamily(
+            "gpufence_pod_refusals", "Refusals that the pod did not recover from.", labels=_WHO
+        )
+        recovered = CounterMetricFamily(
+            "gpufence_pod_recovered_refusals",
+            "Refusals after which the pod freed memory and got what it asked for.",
+            labels=_WHO,
+        )
         held = GaugeMetricFamily(
             "gpufence_pod_enforcement_info", "How the pod is held.", labels=(*_WHO, "enforcement")
         )
@@ -80,6 +87,7 @@ class UsageMetrics(Collector):
         newest = sorted(picture.pods, key=lambda each: each[0].template.created)
         for who, sample in {(self._node, s.namespace, s.name): it for s, it in newest}.items():
             refusals.add_metric(who, sample.refusals)
+            recovered.add_metric(who, sample.evidence.recovered)
             held.add_metric(
                 [*who, sample.enforcement or ("pending" if sample.quota else "none")], 1
             )
@@ -92,7 +100,7 @@ class UsageMetrics(Collector):
                     overhead_bytes=gpu.overhead,
                     utilization_ratio=_ratio(gpu.utilization),
                 )
-        yield from (*gauges.families.values(), refusals, held)
+        yield from (*gauges.families.values(), refusals, recovered, held)
 
     def _of_containers(self, picture: Picture) -> Metric:
         used: Counter[tuple[str, ...]] = Counter()

@@ -165,6 +165,7 @@ class Observer:
             books=books,
             earlier=earlier,
             enforcement=held_by,
+            restarts=resident.restarts if resident else 0,
             finished=books.final if books else self._has_left(uid),
         )
         if not sample:

@@ -48,6 +48,20 @@ def holds_nvidia(pod: Object) -> bool:
     return any(map(names.is_nvidia_resource, _resources(pod)))
 
 
+def restarts_of(pod: Object) -> int:
+    """Of the containers that were given a GPU. In a pod that asks for none, of all."""
+    limits, status = limits_by_container(pod), pod.get("status", {})
+    with_gpu = {name for name, resources in limits.items() if any(map(_gives_gpu, resources))}
+    return sum(
+        state.get("restartCount", 0)
+        for state in (
+            *status.get("initContainerStatuses", ()),
+            *status.get("containerStatuses", ()),
+        )
+        if state["name"] in (with_gpu or limits)
+    )
+
+
 def request_of(pod: Object) -> Request | None:
     """None also if it is unreadable."""
     try:
@@ -74,6 +88,10 @@ def assignments(pods: Iterable[Object]) -> dict[str, Assignment]:
     """By UID, what unfinished pods have been given."""
     found = ((uid_of(pod), assignment_of(pod)) for pod in pods if not has_finished(pod))
     return {uid: assignment for uid, assignment in found if assignment}
+
+
+def _gives_gpu(resource: str) -> bool:
+    return resource == names.SHARE or names.is_nvidia_resource(resource)
 
 
 def _resources(pod: Object) -> set[str]:

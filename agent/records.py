@@ -85,4 +85,5 @@ async def _expire_one(
 async def _replace(client: Client, raw: Object, usage: GpuUsage) -> None:
     # The server keeps managedFields when they are left out, and they nest as deep as any junk.
     metadata = {key: value for key, value in raw["metadata"].items() if key != "managedFields"}
-    await client.replace(USAGES, raw | encode_usage(usage) | {"metadata": metadata})
+    kept = {key: value for key, value in raw.items() if key != "evidence"}  # It may have expired.
+    await client.replace(USAGES, kept | encode_usage(usage) | {"metadata": metadata})

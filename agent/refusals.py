@@ -1,4 +1,7 @@
-"""Tells a pod's owner, by an Event, that the library has refused it memory."""
+"""Tells a pod's owner, by an Event, that the library has refused it memory.
+
+A refusal that the program recovers from, by dropping its cache, is no news and gets none.
+"""
 
 import time
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ from gpufence.kube.events import Events
 FIRST_QUIET_SECONDS = 60
 LONGEST_QUIET_SECONDS = 1800
 
-_REFUSALS = Counter("gpufence_agent_refusals", "Allocations refused to this node's pods.")
+_REFUSALS = Counter("gpufence_agent_refusals", "Unmet refusals to this node's pods.")
 
 
 @dataclass(slots=True)
@@ -62,7 +65,7 @@ def describe(books: Books, sample: PodSample) -> str:
         holds = f"held up to {humanize(gpu.peak)}"
         context = f"a CUDA context takes {humanize(gpu.context_estimate)}"
     verb = "Would have refused" if books.quota.audit else "Refused"
-    size = humanize(min(usage.last_refused, sample.largest_refused))
+    size = humanize(sample.largest_refused)
     count = "" if sample.refusals == 1 else f" That makes {sample.refusals} refusals."
     return (
         f"{verb} {size} on GPU {gpu.index}: this pod {holds} of its {humanize(gpu.quota)} "

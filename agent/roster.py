@@ -6,7 +6,14 @@ from datetime import datetime
 
 from gpufence.agent.backlog import Subject
 from gpufence.agent.owners import Owner, controller_of
-from gpufence.agent.pods import assignment_of, holds_nvidia, request_of, uid_of, unfinished_on
+from gpufence.agent.pods import (
+    assignment_of,
+    holds_nvidia,
+    request_of,
+    restarts_of,
+    uid_of,
+    unfinished_on,
+)
 from gpufence.core import names
 from gpufence.core.assignment import Assignment
 from gpufence.core.quantity import MAX_MEMORY
@@ -32,6 +39,7 @@ class Resident:
     grace_seconds: int
     requested: int = 0  # Bytes, over all its GPUs.
     holds_nvidia: bool = False  # One of NVIDIA's resources, with a quota or without.
+    restarts: int = 0
 
 
 class Roster:
@@ -97,6 +105,7 @@ def read_resident(pod: Object, assignment: Assignment | None = None) -> Resident
         metadata.get("deletionGracePeriodSeconds", grace_seconds),
         request.memory if request else 0,
         holds_nvidia(pod),
+        restarts_of(pod),
     )
 
 

@@ -1,14 +1,13 @@
-"""Turns NVML's figures and a ledger into one pod's sample. Use is always NVML's."""
+"""Turns NVML's figures and a ledger into one pod's sample."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from gpufence.agent.backlog import Subject
 from gpufence.agent.census import Card, Process, total_used
 from gpufence.agent.ledgers import Books
-from gpufence.core.quantity import MAX_MEMORY
 from gpufence.core.usage_samples import GpuSample, PodSample
-
-_MOST_REFUSALS = 1 << 32
+from gpufence.shim.evidence import Conduct
 
 
 def sample_of(
@@ -20,6 +19,7 @@ def sample_of(
     books: Books | None = None,
     earlier: PodSample | None = None,
     enforcement: str = "",
+    restarts: int = 0,
     finished: bool = False,
 ) -> PodSample | None:
     """`cards` and `processes` are by GPU UUID. None if NVML is silent on a running pod's GPU."""
@@ -38,17 +38,21 @@ def sample_of(
         if books and (usage := ledger.get(uuid)):
             # The ledger is believed only as far as the library would have let the pod go.
             most = card.device.total if card and books.quota.audit else quota
+            if books.fresh and mine:  # The quota charges managed memory, which NVML leaves out.
+                used = max(used, min(usage.held, most))
             peak, overhead = min(usage.peak, most), min(usage.overhead, used)
         index = card.device.index if card else before.index
         busy = card.utilization_of(mine) if card and not finished else None
         gpus.append(GpuSample(uuid, index, quota, used, peak, overhead, estimate, busy))
+    conduct = books.conduct if books else Conduct()
     return PodSample(
         subject.uid,
         subject.name,
         now,
         tuple(gpus),
         enforcement or (earlier.enforcement if earlier else ""),
-        min(sum(usage.refusals for usage in ledger.values()), _MOST_REFUSALS),
-        min(max((usage.last_refused for usage in ledger.values()), default=0), MAX_MEMORY),
+        conduct.unmet,
+        conduct.largest_unmet,
         finished,
+        evidence=replace(conduct.evidence, restarts=restarts),
     )

@@ -73,10 +73,12 @@ class PodStore:
 
     def mounts(self, uid: str) -> Answer:
         folder = self.folder(uid)
+        evidence = Mount(folder.evidence_path, names.CONTAINER_EVIDENCE, writable=True)
         return Answer(
             mounts=(
                 Mount(folder.path, names.CONTAINER_DIR),
                 Mount(folder.ledger_path, names.CONTAINER_LEDGER, writable=True),
+                *([evidence] if folder.evidence_path.exists() else []),
                 Mount(folder.path / _PRELOAD_NAME, names.CONTAINER_PRELOAD_FILE),
             )
         )

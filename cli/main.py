@@ -6,7 +6,6 @@ import sys
 import click
 
 from gpufence.core.errors import UserError
-from gpufence.local.child import CannotRunError
 
 # Each name is a module of this package with a click command called `command`.
 COMMANDS = (
@@ -55,7 +54,7 @@ def main() -> None:
         status = error.exit_code
     except UserError as error:
         click.echo(f"gpufence: {error}", err=True)
-        status = error.status if isinstance(error, CannotRunError) else 1
+        status = error.status
     except click.Abort:
         status = 130
     sys.exit(status)

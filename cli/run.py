@@ -4,6 +4,7 @@ import click
 
 from gpufence.core.quantity import parse_memory
 from gpufence.core.raw import about
+from gpufence.local.fit import fit
 from gpufence.local.run import run
 
 
@@ -14,12 +15,18 @@ from gpufence.local.run import run
 @click.option(
     "--simulate", metavar="SPEC", help="Use simulated GPUs, such as 2x24Gi,context=400Mi."
 )
+@click.option(
+    "--fit",
+    "to_fit",
+    is_flag=True,
+    help="Run it several times, from --memory on, to find the least quota under which it exits 0.",
+)
 @click.argument("cmd", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(memory: str | None, simulate: str | None, cmd: tuple[str, ...]) -> int:
+def command(memory: str | None, simulate: str | None, to_fit: bool, cmd: tuple[str, ...]) -> int:
     """Run a program under a quota, outside Kubernetes.
 
     At the end, prints the program's peak and the request to put in its pod.
     """
     with about("--memory"):
         quota = None if memory is None else parse_memory(memory)
-    return run(cmd, quota, simulate, functools.partial(click.echo, err=True))
+    return (fit if to_fit else run)(cmd, quota, simulate, functools.partial(click.echo, err=True))

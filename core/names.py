@@ -45,6 +45,7 @@ SCHEDULER_NAME = "gpufence"
 # What a container sees.
 CONTAINER_DIR = "/run/gpufence"
 CONTAINER_LEDGER = CONTAINER_DIR + "/ledger"
+CONTAINER_EVIDENCE = CONTAINER_DIR + "/evidence"
 CONTAINER_LIBRARY = CONTAINER_DIR + "/libgpufence.so"
 CONTAINER_SOCKET_DIR = CONTAINER_DIR + "/agent"
 CONTAINER_SOCKET = CONTAINER_SOCKET_DIR + "/socket"

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Self
 
+from gpufence.core.evidence import NO_EVIDENCE
 from gpufence.core.usage_days import DAY, MAX_DAYS, Day, Key, add_day, cut_at_midnights, date_of
 from gpufence.core.usage_samples import Interval, PodSample, Template, Workload
 
@@ -103,15 +104,18 @@ def _count(days: dict[Key, Day], interval: Interval, known: PodSample | None, se
     refusals = pod.refusals - (known.refusals if known else 0)
     finished = pod.finished and not (known and known.finished)
     failed = pod.failed and not (known and known.failed)
+    before = known.evidence if known else NO_EVIDENCE
     for start, end in cut_at_midnights(max(origin, counted), pod.time):
         today = date_of(start)
         last = today == date_of(pod.time)
+        pods = int(not known or date_of(known.time) != today)
+        seen = pod.evidence.since(before if last else pod.evidence)
         day = Day(
             today,
             pod.quota,
             max(1, len(pod.gpus)),
             interval.totals.part(start - origin, end - origin, pod.time - origin),
-            pods=int(not known or date_of(known.time) != today),
+            pods=pods,
             finished=int(last and finished),
             peak=pod.peak,
             gpu_peak=max((gpu.peak for gpu in pod.gpus), default=0),
@@ -119,6 +123,7 @@ def _count(days: dict[Key, Day], interval: Interval, known: PodSample | None, se
             refusals=refusals if last else 0,
             largest_refused=pod.largest_refused if last and refusals else 0,
             failed=int(last and failed),
+            evidence=replace(seen, observed=pods * pod.evidence.observed),
         )
         add_day(days, day)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 
+from gpufence.core.evidence import NO_EVIDENCE, Evidence
 from gpufence.core.usage_samples import Totals
 
 DAY = 86_400
@@ -27,10 +28,20 @@ class Day:
     refusals: int = 0
     largest_refused: int = 0
     failed: int = 0  # Of the finished.
+    evidence: Evidence = NO_EVIDENCE
 
     @property
     def key(self) -> "Key":
         return self.date, self.quota, self.gpus
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether every pod left evidence. If not, `refusals` includes those recovered from."""
+        return self.evidence.observed >= max(1, self.pods)
+
+    @property
+    def setbacks(self) -> int:
+        return self.failed + self.evidence.restarts
 
     def joined(self, other: "Day") -> "Day":
         return Day(
@@ -44,6 +55,7 @@ class Day:
             refusals=self.refusals + other.refusals,
             largest_refused=max(self.largest_refused, other.largest_refused),
             failed=self.failed + other.failed,
+            evidence=self.evidence + other.evidence,
         )
 
 

@@ -3,16 +3,18 @@
 Writing clamps each figure, so that whatever a pod put in its ledger, the object can be read back.
 """
 
+from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime
 from typing import Any
 
 from gpufence.core import stored
 from gpufence.core.containers import Role
 from gpufence.core.errors import UserError
+from gpufence.core.evidence import NO_EVIDENCE, Evidence
 from gpufence.core.raw import about, mapping, quoted, sequence, string
 from gpufence.core.stored import as_text, text
 from gpufence.core.usage import GpuUsage
-from gpufence.core.usage_days import Day
+from gpufence.core.usage_days import Day, Key
 from gpufence.core.usage_samples import (
     AskingContainer,
     GpuSample,
@@ -31,7 +33,7 @@ MAX_ENTRIES = 4096  # In one list. The agent writes about half as many days at m
 MAX_NESTING = 32
 
 # What lies in any other field, but for the metadata, is written back as it was read.
-_REWRITTEN = frozenset(("metadata", "workload", "template", "pods", "days"))
+_REWRITTEN = frozenset(("metadata", "workload", "template", "pods", "days", "evidence"))
 _MAX_FIGURE = (1 << 53) - 1  # What every reader of JSON holds exactly.
 
 # Each table maps the stored names of whole numbers to their attributes, in the order of the fields.
@@ -53,6 +55,15 @@ _DAY = {
     "contextEstimate": "context_estimate",
     **_REFUSALS,
     "failed": "failed",
+}
+_EVIDENCE = {
+    "observed": "observed",
+    "succeeded": "succeeded",
+    "restarts": "restarts",
+    "recovered": "recovered",
+    "largestPossible": "largest_possible",
+    "afterLook": "after_look",
+    "inOneGo": "in_one_go",
 }
 _GPU = {
     "index": "index",
@@ -100,6 +111,7 @@ def encode_usage(usage: GpuUsage) -> dict[str, Any]:
             }
             for day in usage.days
         ],
+        **_encode_evidence(usage.pods, usage.days),
     }
 
 
@@ -108,18 +120,20 @@ def decode_usage(raw: object, since: date = date.min) -> GpuUsage:
     document = mapping(raw, "the object")
     stored.check_version(document.get("version"), VERSION)
     _check_nesting([value for key, value in document.items() if key not in _REWRITTEN])
-    owner = mapping(document.get("workload"), "workload")
-    with about("workload"):
-        workload = Workload(text(owner, "apiVersion"), text(owner, "kind"), text(owner, "name"))
-        if not workload.kind or not workload.name:
-            raise UserError("it has no kind or no name.")
+    workload = decode_workload(document)
     with about("template"):
         template = _decode_template(mapping(document.get("template"), "it"))
+    with about("evidence"):
+        evidence = mapping(document.get("evidence"), "it")
+        of_days = {key: _decode_evidence(each) for key, each in _keyed_days(evidence, since)}
+        of_pods = {text(it, "uid"): _decode_evidence(it) for it in _entries(evidence, "pods")}
     with about("days"):
-        dated = [(_date(each), each) for each in _entries(document, "days")]
-        days = [_decode_day(when, each) for when, each in dated if when >= since]
+        days = [
+            _decode_day(key, each, of_days.get(key, NO_EVIDENCE))
+            for key, each in _keyed_days(document, since)
+        ]
     with about("pods"):
-        pods = tuple(map(_decode_pod, _entries(document, "pods")))
+        pods = tuple(_decode_pod(each, of_pods) for each in _entries(document, "pods"))
     return GpuUsage(
         text(mapping(document.get("metadata"), "metadata"), "namespace"),
         workload,
@@ -129,6 +143,15 @@ def decode_usage(raw: object, since: date = date.min) -> GpuUsage:
         pods,
         _time(document, "settled"),
     )
+
+
+def decode_workload(document: dict[str, Any]) -> Workload:
+    owner = mapping(document.get("workload"), "workload")
+    with about("workload"):
+        workload = Workload(text(owner, "apiVersion"), text(owner, "kind"), text(owner, "name"))
+        if not workload.kind or not workload.name:
+            raise UserError("it has no kind or no name.")
+    return workload
 
 
 def _encode_pod(pod: PodSample) -> dict[str, Any]:
@@ -148,7 +171,7 @@ def _encode_pod(pod: PodSample) -> dict[str, Any]:
     }
 
 
-def _decode_pod(entry: dict[str, Any]) -> PodSample:
+def _decode_pod(entry: dict[str, Any], evidence: dict[str, Evidence]) -> PodSample:
     gpus = []
     for gpu in stored.gpu_entries(entry):
         index, quota, used, peak, overhead, estimate = _read(gpu, _GPU)
@@ -165,6 +188,7 @@ def _decode_pod(entry: dict[str, Any]) -> PodSample:
         largest_refused,
         entry.get("finished") is True,
         entry.get("failed") is True,
+        evidence.get(text(entry, "uid"), NO_EVIDENCE),
     )
 
 
@@ -187,9 +211,37 @@ def _decode_template(entry: dict[str, Any]) -> Template:
     )
 
 
-def _decode_day(when: date, entry: dict[str, Any]) -> Day:
-    quota, gpus = _read(entry, _REQUEST)
-    return Day(when, quota, gpus, Totals(*_read(entry, _TOTALS)), *_read(entry, _DAY))
+def _decode_day(key: Key, entry: dict[str, Any], evidence: Evidence) -> Day:
+    figures: dict[str, Any] = dict(zip(_DAY.values(), _read(entry, _DAY), strict=True))
+    return Day(*key, Totals(*_read(entry, _TOTALS)), **figures, evidence=evidence)
+
+
+def _keyed_days(entry: dict[str, Any], since: date) -> Iterator[tuple[Key, dict[str, Any]]]:
+    for each in _entries(entry, "days"):
+        if (when := _date(each)) >= since:
+            quota, gpus = _read(each, _REQUEST)
+            yield (when, quota, gpus), each
+
+
+def _encode_evidence(pods: Iterable[PodSample], days: Iterable[Day]) -> dict[str, Any]:
+    """Apart from `pods` and `days`, where the first release's agent would drop it in a rollback."""
+    lists = {
+        "pods": [
+            {"uid": pod.uid, **figures}
+            for pod in pods
+            if (figures := _write(pod.evidence, _EVIDENCE))
+        ],
+        "days": [
+            {"date": day.date.isoformat(), **_write(day, _REQUEST), **figures}
+            for day in days
+            if (figures := _write(day.evidence, _EVIDENCE))
+        ],
+    }
+    return {"evidence": lists} if any(lists.values()) else {}
+
+
+def _decode_evidence(entry: dict[str, Any]) -> Evidence:
+    return Evidence(*_read(entry, _EVIDENCE))
 
 
 def _write(source: object, table: dict[str, str]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from gpufence.core.containers import Role
+from gpufence.core.evidence import NO_EVIDENCE, Evidence
 from gpufence.core.quantity import MIB
 
 PROCESS = "Process"
@@ -73,10 +74,13 @@ class PodSample:
     time: int
     gpus: tuple[GpuSample, ...]
     enforcement: str = ""  # Empty for a pod that nothing holds.
-    refusals: int = 0  # Since the pod started, as the ledger counts them.
+    refusals: int = (
+        0  # Since the pod started, without those that it is known to have recovered from.
+    )
     largest_refused: int = 0
     finished: bool = False
     failed: bool = False  # It finished in phase Failed, so it may not have reached its peak.
+    evidence: Evidence = NO_EVIDENCE
 
     @property
     def quota(self) -> int:
@@ -113,6 +117,7 @@ class PodSample:
             largest_refused=max(self.largest_refused, earlier.largest_refused),
             finished=self.finished or earlier.finished,
             failed=self.failed or earlier.failed,
+            evidence=self.evidence.after(earlier.evidence),
         )
 
 

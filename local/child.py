@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from gpufence.core.errors import UserError
 
@@ -18,8 +19,14 @@ _PASSED_ON = {
     signal.SIGALRM,
     signal.SIGWINCH,
 }
+_STOPPING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _SI_KERNEL = 0x80
+
+
+class Exit(NamedTuple):
+    status: int  # As a shell gives it: 128 + N for death by signal N.
+    was_interrupted: bool  # We were told to stop, and passed that on.
 
 
 class CannotRunError(UserError):
@@ -44,25 +51,36 @@ def signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """The exit status as a shell gives it: 128 + N for death by signal N."""
-    if early := signal.sigtimedwait({signal.SIGINT, signal.SIGTERM}, 0):
-        return 128 + early.si_signo
+def run_child(
+    command: Sequence[str], environment: Mapping[str, str], silenced: Sequence[int] = ()
+) -> Exit:
+    """The descriptors in `silenced` lead to /dev/null."""
+    if early := signal.sigtimedwait(_STOPPING, 0):
+        return Exit(128 + early.si_signo, True)
+    to_null = [(os.POSIX_SPAWN_OPEN, each, os.devnull, os.O_RDWR, 0) for each in silenced]
     try:
         if not command[0]:
             raise FileNotFoundError(errno.ENOENT, "")
         pid = os.posix_spawnp(
-            command[0], [*command], environment, setsigmask=(), setsigdef=_IGNORED_BY_PYTHON
+            command[0],
+            [*command],
+            environment,
+            file_actions=to_null,
+            setsigmask=(),
+            setsigdef=_IGNORED_BY_PYTHON,
         )
     except OSError as error:
         raise CannotRunError(command[0], error) from None
 
+    was_interrupted = False
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         received = signal.sigwaitinfo({*_PASSED_ON, signal.SIGCHLD})
+        was_interrupted |= received.si_signo in _STOPPING
         if received.si_signo != signal.SIGCHLD and not _came_to_both(received):
             os.kill(pid, received.si_signo)
     status = os.waitstatus_to_exitcode(ended[1])
-    return status if status >= 0 else 128 - status
+    was_interrupted |= bool(signal.sigpending() & _STOPPING)  # Ctrl-C may reach the child first.
+    return Exit(status if status >= 0 else 128 - status, was_interrupted)
 
 
 def _came_to_both(received: signal.struct_siginfo) -> bool:

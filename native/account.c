@@ -1,5 +1,7 @@
 #include "account.h"
 
+#include "observe.h"
+
 #include <stdio.h>
 
 struct account accounts[MAX_DEVICES];
@@ -39,6 +41,7 @@ static void open_account(struct account *account, int gpu) {
             account->device = (CUdevice)(account - accounts);
             account->shared = &no_ledger;
             account->balance = no_ledger.balances;
+            account->evidence = pod_evidence(-1);
         }
         return;
     }
@@ -47,6 +50,7 @@ static void open_account(struct account *account, int gpu) {
     account->near_quota_mib = account->quota.limit / MIB * 3 / 4;
     account->shared = &pod.ledger->gpus[gpu];
     account->balance = &account->shared->balances[pod.slot];
+    account->evidence = pod_evidence(gpu);
     account->tenure = *account->balance & TENURE_MASK;
     account->is_open = true;
     ledger_raise(&accounts_used, (uint64_t)account->device + 1);
@@ -94,6 +98,8 @@ void account_note_peak(struct account *account) {
         if (ledger_slots_used(shared) > 1)
             pod_reap(shared);
         ledger_raise(&shared->peak_mib, ledger_held(shared) / MIB);
+        observe_peak(account);
     }
-    account->quick_mib = lesser(shared->peak_mib, account->near_quota_mib);
+    if (!account->open_refusal)
+        account->quick_mib = lesser(shared->peak_mib, account->near_quota_mib);
 }

@@ -35,6 +35,11 @@ struct account {
     bool overhead_is_unsteady; /* at any measurement */
     unsigned steady_measurements;
     uint64_t measured_at_ms, measured_for_held;
+
+    /* For observe.c. */
+    struct evidence_gpu *evidence;
+    _Atomic uint64_t open_refusal;
+    _Atomic bool was_just_refused;
 };
 
 extern struct account accounts[MAX_DEVICES];

@@ -1,5 +1,6 @@
 #include "admit.h"
 
+#include "observe.h"
 #include "overhead.h"
 #include "pool.h"
 #include "refusal.h"
@@ -39,7 +40,8 @@ static bool make_room_and_reserve(struct account *account, uint64_t bytes,
     return reserve(account, bytes);
 }
 
-COLD bool admit_slowly(struct account *account, uint64_t bytes, const struct pool *busy) {
+static COLD bool reserve_or_refuse(struct account *account, uint64_t bytes,
+                                   const struct pool *busy) {
     if (account->denial) {
         refusal_report_denial(account);
         return false;
@@ -55,6 +57,17 @@ COLD bool admit_slowly(struct account *account, uint64_t bytes, const struct poo
         unlock(&process_lock);
     }
     return true;
+}
+
+COLD bool admit_slowly(struct account *account, uint64_t bytes, const struct pool *busy) {
+    if (!reserve_or_refuse(account, bytes, busy))
+        return false;
+    observe_success(account, bytes);
+    return true;
+}
+
+bool admit_piece(struct account *account, uint64_t bytes) {
+    return reserve_or_refuse(account, bytes, NULL);
 }
 
 static bool is_over_quota(const struct account *account) {

@@ -20,6 +20,10 @@ static inline bool admit(struct account *account, uint64_t bytes) {
     return admit_slowly(account, bytes, NULL);
 }
 
+/* The same for what may be one of many pieces of a request, which is not met until it has them all.
+ * The caller tells observe_success() once the memory is in use. */
+bool admit_piece(struct account *account, uint64_t bytes);
+
 /* For memory whose size shows only once the driver has taken it, and which is already charged:
  * true if it may stay. Otherwise the refusal is reported, and the caller gives the memory back. */
 bool admit_afterwards(struct account *account, uint64_t bytes);

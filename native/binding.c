@@ -1,37 +1,83 @@
 /* Built with ledger.c alone into the library that cffi loads. Not part of the preloaded one. */
+#include "evidence.h"
 #include "ledger.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-EXPORT int gpufence_ledger_format(int file) {
-    struct ledger *ledger = calloc(1, sizeof *ledger);
-    if (!ledger)
+static int format_as(int file, const struct file_format *format) {
+    struct file_header *contents = calloc(1, format->size);
+    if (!contents)
         return ENOMEM;
-    memcpy(ledger->header.magic, LEDGER_MAGIC, sizeof ledger->header.magic);
-    ledger->header.version = LEDGER_VERSION;
+    *contents = format->header;
     /* Written in full: on a full disk, a store into a hole would kill the pod with SIGBUS. */
-    ssize_t written = pwrite(file, ledger, sizeof *ledger, 0);
-    int error = written == sizeof *ledger ? 0 : written < 0 ? errno : ENOSPC;
-    free(ledger);
+    ssize_t written = pwrite(file, contents, format->size, 0);
+    int error = written == (ssize_t)format->size ? 0 : written < 0 ? errno : ENOSPC;
+    free(contents);
     return error;
 }
 
+EXPORT int gpufence_ledger_format(int file) {
+    return format_as(file, &LEDGER_FORMAT);
+}
+
+EXPORT int gpufence_evidence_format(int file) {
+    return format_as(file, &EVIDENCE_FORMAT);
+}
+
+static int check(int file, const struct file_format *format) {
+    enum fault fault = file_check(file, format);
+    return !fault ? 0 : fault == IS_NEWER ? EPROTONOSUPPORT : EBADMSG;
+}
+
+static int copy_from(int file, void *copy, size_t size, size_t offset) {
+    ssize_t copied = pread(file, copy, size, (off_t)offset);
+    return copied < 0 ? errno : copied == (ssize_t)size ? 0 : EBADMSG;
+}
+
 EXPORT int gpufence_ledger_read(int file, struct gpufence_usage usage[GPUFENCE_MAX_GPUS]) {
-    enum fault fault = ledger_check(file);
-    if (fault)
-        return fault == IS_NEWER ? EPROTONOSUPPORT : EBADMSG;
     struct ledger *copy = malloc(sizeof *copy);
-    if (!copy)
-        return ENOMEM;
-    ssize_t size = pread(file, copy, sizeof *copy, 0);
-    int error = size < 0 ? errno : size == sizeof *copy ? 0 : EBADMSG;
+    int error = !copy ? ENOMEM : check(file, &LEDGER_FORMAT) ?: copy_from(file, copy, sizeof *copy, 0);
     for (int gpu = 0; !error && gpu < GPUFENCE_MAX_GPUS; gpu++) {
         ledger_reap(&copy->gpus[gpu], file);
         usage[gpu] = ledger_usage(&copy->gpus[gpu]);
     }
     free(copy);
+    return error;
+}
+
+static uint64_t bytes_of(uint64_t mib) {
+    return lesser(mib, HELD_MASK) * MIB;
+}
+
+static struct gpufence_evidence summary_of(struct evidence_gpu *copy, uint64_t now) {
+    uint64_t open = 0;
+    for (int slot = 0; slot < LEDGER_SLOTS; slot++) {
+        uint64_t refusal = copy->open_refusals[slot];
+        if (refusal_may_recover(refusal, now))
+            open++;
+        else if (refusal)
+            evidence_count_unmet(copy, refusal);
+    }
+    return (struct gpufence_evidence){
+        .recovered = copy->recovered,
+        .open = open,
+        .largest_refused = bytes_of(copy->largest_mib),
+        .largest_possible = bytes_of(copy->largest_possible_mib),
+        .after_look = bytes_of(copy->after_look_mib),
+        .in_one_go = bytes_of(copy->in_one_go_mib),
+    };
+}
+
+EXPORT int gpufence_evidence_read(int file, uint64_t now, int gpus,
+                                  struct gpufence_evidence *evidence) {
+    int error = check(file, &EVIDENCE_FORMAT);
+    for (int gpu = 0; !error && gpu < gpus; gpu++) {
+        struct evidence_gpu copy;
+        size_t offset = offsetof(struct evidence, gpus) + (size_t)gpu * sizeof copy;
+        if (!(error = copy_from(file, &copy, sizeof copy, offset)))
+            evidence[gpu] = summary_of(&copy, now);
+    }
     return error;
 }

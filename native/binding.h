@@ -13,10 +13,25 @@ struct gpufence_usage {
     uint64_t last_refused;
 };
 
-/* Turns an empty file into a ledger. Returns 0 or an errno. */
+/* One GPU's evidence; see evidence.h. Sizes are in bytes. */
+struct gpufence_evidence {
+    uint64_t recovered;
+    uint64_t open; /* refusals that may yet be recovered from */
+    uint64_t largest_refused;
+    uint64_t largest_possible;
+    uint64_t after_look;
+    uint64_t in_one_go;
+};
+
+/* Each turns an empty file into one of its kind. Returns 0 or an errno. */
 int gpufence_ledger_format(int file);
+int gpufence_evidence_format(int file);
 
 /* Fills in every GPU's usage, leaving out dead processes. The file is copied, not mapped, since a
  * pod can rewrite or shorten it at any moment. Returns 0 or an errno: EBADMSG if it is no ledger,
  * and EPROTONOSUPPORT if it is a later version. */
 int gpufence_ledger_read(int file, struct gpufence_usage usage[GPUFENCE_MAX_GPUS]);
+
+/* The same for the first `gpus` of an evidence file, as it stands at `now_ms` of CLOCK_MONOTONIC.
+ */
+int gpufence_evidence_read(int file, uint64_t now_ms, int gpus, struct gpufence_evidence *evidence);

@@ -4,14 +4,14 @@
 #include <string.h>
 #include <unistd.h>
 
-enum fault ledger_check(int file) {
-    struct ledger_header header;
+enum fault file_check(int file, const struct file_format *format) {
+    struct file_header header;
     if (pread(file, &header, sizeof header, 0) != sizeof header ||
-        memcmp(header.magic, LEDGER_MAGIC, sizeof header.magic))
+        memcmp(header.magic, format->header.magic, sizeof header.magic))
         return IS_DAMAGED;
-    if (header.version != LEDGER_VERSION)
-        return header.version > LEDGER_VERSION ? IS_NEWER : IS_DAMAGED;
-    return lseek(file, 0, SEEK_END) == sizeof(struct ledger) ? NO_FAULT : IS_DAMAGED;
+    if (header.version != format->header.version)
+        return header.version > format->header.version ? IS_NEWER : IS_DAMAGED;
+    return lseek(file, 0, SEEK_END) == (off_t)format->size ? NO_FAULT : IS_DAMAGED;
 }
 
 void ledger_strike_claims(struct ledger_gpu *gpu) {

@@ -11,8 +11,7 @@
 #include "base.h"
 #include "binding.h"
 
-#define LEDGER_MAGIC "gpufence"
-enum { LEDGER_VERSION = 1, LEDGER_SLOTS = 1024 };
+enum { LEDGER_SLOTS = 1024 };
 
 /* A balance is, from the low bits: MiB held, MiB claimed, and how often the slot has changed hands.
  * Adding whole balances therefore sums the first two at once. */
@@ -31,18 +30,25 @@ struct ledger_gpu {
 };
 
 /* The same in every version. */
-struct ledger_header {
-    char magic[8];
+struct file_header {
+    char magic[8] __attribute__((nonstring));
     uint64_t version;
 };
 
+struct file_format {
+    struct file_header header;
+    size_t size;
+};
+
 struct ledger {
-    struct ledger_header header;
+    struct file_header header;
     /* Only for NVML's process list: a slot lives by its lock, never by its pid. */
     _Atomic uint64_t pids[LEDGER_SLOTS];
     _Atomic uint64_t pid_namespaces[LEDGER_SLOTS];
     struct ledger_gpu gpus[GPUFENCE_MAX_GPUS]; /* in the quota file's order */
 };
+
+static const struct file_format LEDGER_FORMAT = {{"gpufence", 1}, sizeof(struct ledger)};
 
 HOT uint64_t ledger_slots_used(const struct ledger_gpu *gpu) {
     uint64_t slots = gpu->slots_used;
@@ -75,7 +81,7 @@ HOT bool ledger_try(struct ledger_gpu *gpu, _Atomic uint64_t *mine, uint64_t bal
 }
 
 /* Looks at the file's header and size. */
-enum fault ledger_check(int file);
+enum fault file_check(int file, const struct file_format *format);
 void ledger_strike_claims(struct ledger_gpu *gpu);
 void ledger_raise(_Atomic uint64_t *figure, uint64_t value);
 /* Whether a process holds the slot. `file` is any descriptor of the ledger. */

@@ -41,19 +41,30 @@ static void after_fork_in_child(void) {
     process_lock = UNLOCKED;
 }
 
-static enum fault map_ledger(void) {
-    int file = open(ledger_path, O_RDWR | O_CLOEXEC);
+/* Sets `*mapping` unless there is a fault. */
+static enum fault map_file(const char *path, const struct file_format *format, void **mapping) {
+    int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0)
         return IS_DAMAGED;
-    enum fault fault = ledger_check(file);
-    void *ledger =
-        fault ? MAP_FAILED
-              : mmap(NULL, sizeof *pod.ledger, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    enum fault fault = file_check(file, format);
+    void *mapped =
+        fault ? MAP_FAILED : mmap(NULL, format->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
-    if (ledger == MAP_FAILED)
+    if (mapped == MAP_FAILED)
         return fault ?: IS_DAMAGED;
-    pod.ledger = ledger;
+    *mapping = mapped;
     return NO_FAULT;
+}
+
+static void map_evidence(void) {
+    char path[sizeof pod.folder + sizeof "/evidence"];
+    snprintf(path, sizeof path, "%s/evidence", pod.folder);
+    map_file(path, &EVIDENCE_FORMAT, (void **)&pod.evidence);
+}
+
+struct evidence_gpu *pod_evidence(int gpu) {
+    static struct evidence_gpu nowhere;
+    return pod.evidence && gpu >= 0 ? &pod.evidence->gpus[gpu] : &nowhere;
 }
 
 /* In a pod the environment has no say, so losing or changing it cannot lift the quota. */
@@ -66,8 +77,9 @@ static void open_files(const char *folder, bool quota_is_late) {
     snprintf(pod.folder, sizeof pod.folder, "%s", folder);
     snprintf(ledger_path, sizeof ledger_path, "%s/ledger", pod.folder);
     pod.faulty_file = "ledger";
-    if ((pod.fault = map_ledger()))
+    if ((pod.fault = map_file(ledger_path, &LEDGER_FORMAT, (void **)&pod.ledger)))
         return;
+    map_evidence();
     pod.faulty_file = "quota";
     pod.fault = quota_is_late ? IS_LATE : quota_read(pod.folder, &pod.quota);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "evidence.h"
 #include "ledger.h"
 #include "quota.h"
 
@@ -15,6 +16,7 @@ struct pod {
     const char *faulty_file;
     struct quota quota;
     struct ledger *ledger;
+    struct evidence *evidence; /* NULL if the pod has no such file */
     bool joined;
     uint64_t slot;
 };
@@ -35,4 +37,7 @@ HOT bool holding(void) {
 bool pod_join(void);
 /* Gives back what the pod's dead processes held on one GPU. */
 void pod_reap(struct ledger_gpu *gpu);
+/* By the GPU's place in the quota, or -1. With no file or no place, what is written goes nowhere.
+ */
+struct evidence_gpu *pod_evidence(int gpu);
 uint64_t pod_pid_namespace(void);

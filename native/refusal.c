@@ -1,5 +1,7 @@
 #include "refusal.h"
 
+#include "observe.h"
+
 #include <inttypes.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -42,14 +44,15 @@ static struct size size_of(uint64_t bytes) {
     return size;
 }
 
-void refusal_report(const struct account *account, uint64_t bytes, uint64_t charged) {
+void refusal_report(struct account *account, uint64_t bytes, uint64_t charged) {
+    observe_refusal(account, bytes);
     account->shared->refusals++;
     account->shared->last_refused_bytes = bytes;
 
     struct gpufence_usage usage = ledger_usage(account->shared);
     uint64_t held = minus(usage.held, charged);
     say("gpufence: %s %s on GPU %d: this pod holds %s of its %s (%s is CUDA context, %" PRIu64
-        " %s). Raise gpufence.io/memory.\n",
+        " %s). If the program fails, raise gpufence.io/memory.\n",
         pod.quota.audit ? "would have refused" : "refused", size_of(bytes).text, account->device,
         size_of(held).text, size_of(account->quota.limit).text,
         size_of(lesser(usage.overhead, held)).text, usage.processes,

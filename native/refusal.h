@@ -5,5 +5,5 @@
 #include "account.h"
 
 /* `charged` is how much of `bytes` the ledger shows at this moment. */
-void refusal_report(const struct account *account, uint64_t bytes, uint64_t charged);
+void refusal_report(struct account *account, uint64_t bytes, uint64_t charged);
 void refusal_report_denial(const struct account *account);

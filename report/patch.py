@@ -53,12 +53,16 @@ def commands(result: Result, flags: Sequence[str]) -> Iterator[str]:
     """A shell script's lines. `flags` keep kubectl on the cluster that the advice is about."""
     for row in result.items.rows:
         current, recommended = row["currentBytes"], row["recommendedBytes"]
+        about = f"# {row['namespace']} {row['workload']}:"
         if recommended in (None, current):
+            if row["tryBytes"] or row["unreadableRecords"]:
+                to_try = f"; try {format_quantity(row['tryBytes'])}" if row["tryBytes"] else ""
+                yield plain(f"{about} no patch{to_try} ({row['reason']})")
             continue
         change = (
             f"{format_quantity(current) if current else 'none'} -> {format_quantity(recommended)}"
         )
-        yield plain(f"# {row['namespace']} {row['workload']}: {change} ({row['reason']})")
+        yield plain(f"{about} {change} ({row['reason']})")
         if row["patch"]:
             target = (row["workload"], f"--namespace={row['namespace']}")
             yield shlex.join(("kubectl", *flags, "patch", *target, "--patch", row["patch"]))

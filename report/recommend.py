@@ -1,7 +1,8 @@
 """`gpufence recommend`: each workload's current request beside the one it should have."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from gpufence.core.advice import Advice, Method, Verdict, advise
 from gpufence.core.errors import UserError
@@ -9,7 +10,8 @@ from gpufence.core.quantity import MIB, format_quantity, humanize
 from gpufence.core.raw import quoted
 from gpufence.core.usage import GpuUsage
 from gpufence.core.usage_days import Day
-from gpufence.core.usage_samples import Template, Workload
+from gpufence.core.usage_format import API_VERSION, KIND
+from gpufence.core.usage_samples import PROCESS, Template, Workload
 from gpufence.report import cells
 from gpufence.report.patch import patch_for
 from gpufence.report.period import Period
@@ -30,6 +32,14 @@ _SHORT_KINDS = {
 }
 
 
+@dataclass(slots=True)
+class _History:
+    namespace: str
+    workload: Workload
+    records: list[GpuUsage] = field(default_factory=list)
+    lost: int = 0  # Records that are, or may be, its own and cannot be read.
+
+
 @dataclass(frozen=True, slots=True)
 class Recommendation:
     namespace: str
@@ -37,6 +47,7 @@ class Recommendation:
     template: Template
     days: Sequence[Day]
     advice: Advice
+    unreadable: int
 
     @property
     def saved(self) -> int | None:
@@ -55,23 +66,11 @@ class Recommendation:
 async def recommend(
     source: Source, period: Period, selector: Selector, method: Method, chosen: Sequence[str] = ()
 ) -> Result:
-    workloads: dict[tuple[str, ...], list[GpuUsage]] = {}
-    async for usage in source.history(period, selector):
-        workload = usage.workload
-        named = not chosen or any(_is_called(workload, name) for name in chosen)
-        if named and workload != Workload.process(workload.name):
-            key = (usage.namespace, workload.group, workload.kind, workload.name)
-            workloads.setdefault(key, []).append(usage)
-    for name in chosen:
-        if not any(_is_called(records[0].workload, name) for records in workloads.values()):
-            raise UserError(
-                f"{quoted(name)} has no usage in {source.scope} from {period}. "
-                "Name a top owner, like deployment/web, and its namespace with -n."
-            )
+    histories = await _histories(source, period, selector, chosen)
     if largest := max((gpu.capacity for _, gpu in await source.gpus() or ()), default=0):
         method = replace(method, largest_gpu=largest)
 
-    found = [_recommendation(workloads[key], method) for key in sorted(workloads)]
+    found = [_recommendation(history, method) for history in histories]
     found.sort(
         key=lambda it: (list(Verdict).index(it.advice.verdict), -(it.saved_over_period or 0))
     )
@@ -80,10 +79,15 @@ async def recommend(
         f"from {period}, this advice would have saved {cells.amount(saved)} GiB-hours.",
         f"method: {method}.",
     ]
+    if any(each.advice.to_try for each in found):
+        remarks.append(
+            "a request under TRY is an experiment, and no patch applies it. "
+            "Set it where a failure would do no harm, and run this again in a week."
+        )
     if any(each.advice.verdict is Verdict.TAKES_A_SHARE for each in found):
         remarks.append(
-            "the peak of a program that takes a share of its quota does not show its need. "
-            "Size it from its own settings."
+            "the peak of a program that sizes itself does not show its need. "
+            "Choose its request from its own settings."
         )
     return Result(
         "Recommendations",
@@ -93,15 +97,63 @@ async def recommend(
     )
 
 
-def _recommendation(records: Sequence[GpuUsage], method: Method) -> Recommendation:
+async def _histories(
+    source: Source, period: Period, selector: Selector, chosen: Sequence[str]
+) -> list[_History]:
+    """Whole ones: a record whose labels do not match still shows what its workload needs."""
+    histories: dict[tuple[str, ...], _History] = {}
+
+    def history_of(namespace: str, workload: Workload) -> _History:
+        key = (namespace, workload.group, workload.kind, workload.name)
+        return histories.setdefault(key, _History(namespace, workload))
+
+    async for usage in source.history(period, Selector()):
+        history_of(usage.namespace, usage.workload).records.append(usage)
+    for each in source.unreadable:
+        history_of(
+            each.namespace, each.workload or Workload(API_VERSION, KIND, each.name)
+        ).lost += 1
+    # A record that names no workload may be that of any in its namespace.
+    nameless = Counter(each.namespace for each in source.unreadable if not each.workload)
+    for history in histories.values():
+        history.lost += nameless[history.namespace] if history.records else 0
+
+    def is_wanted(history: _History) -> bool:
+        labels = [usage.template.labels for usage in history.records]
+        return (
+            history.workload.kind != PROCESS
+            and (not labels or any(map(selector.matches, labels)))
+            and (not chosen or any(_is_called(history.workload, name) for name in chosen))
+        )
+
+    wanted = [histories[key] for key in sorted(histories) if is_wanted(histories[key])]
+    for name in chosen:
+        if not any(_is_called(history.workload, name) for history in wanted):
+            raise UserError(
+                f"{quoted(name)} has no usage in {source.scope} from {period}. "
+                "Name a top owner, like deployment/web, and its namespace with -n."
+            )
+    return wanted
+
+
+def _recommendation(history: _History, method: Method) -> Recommendation:
+    lost = f"data is missing: {history.lost} unreadable {KIND} left out"
+    if not (records := history.records):
+        advice = Advice(Verdict.MISSING_DATA, lost)
+        return Recommendation(
+            history.namespace, history.workload, Template(), (), advice, history.lost
+        )
     # A lost node's record says "running" for ever, so the latest day comes first.
     newest = max(records, key=lambda it: (it.days[-1].date, bool(it.running), it.template.created))
     days = [day for usage in records for day in usage.days]
     template, in_runs = newest.template, newest.workload.kind not in _SERVICES
     if not template.quota:  # With no request, only its use shows how many GPUs it needs.
         template = replace(template, gpus=max(day.gpus for day in days))
-    advice = advise(days, template.quota, max(1, template.gpus), method, in_runs=in_runs)
-    return Recommendation(newest.namespace, newest.workload, template, days, advice)
+    gpus, is_complete = max(1, template.gpus), not history.lost
+    advice = advise(days, template.quota, gpus, method, in_runs=in_runs, is_complete=is_complete)
+    if history.lost:
+        advice = replace(advice, reason=f"{lost}; {advice.reason}")
+    return Recommendation(newest.namespace, newest.workload, template, days, advice, history.lost)
 
 
 def _is_called(workload: Workload, name: str) -> bool:
@@ -115,20 +167,38 @@ def _columns(source: Source) -> list[Column[Recommendation]]:
     def hours(it: Recommendation) -> float | None:
         return None if (saved := it.saved_over_period) is None else cells.gib_hours(saved)
 
+    def total(key: str, count: Callable[[Day], int]) -> Column[Recommendation]:
+        return Column(key, key.upper(), lambda it: sum(map(count, it.days)), wide=True)
+
     return [
         Column("namespace", "" if source.namespace else "NAMESPACE", lambda it: it.namespace),
         Column("workload", "WORKLOAD", lambda it: str(it.workload)),
         Column("currentBytes", "CURRENT", lambda it: it.template.quota or None, format_quantity),
-        Column("peakBytes", "PEAK", lambda it: max(day.peak for day in it.days), humanize),
+        Column(
+            "peakBytes",
+            "PEAK",
+            lambda it: max((day.peak for day in it.days), default=None),
+            humanize,
+        ),
         Column(
             "recommendedBytes", "RECOMMENDED", lambda it: it.advice.recommended, format_quantity
         ),
+        Column("tryBytes", "TRY", lambda it: it.advice.to_try, format_quantity),
         Column("savedBytes", "SAVED/POD", lambda it: it.saved, humanize),
         Column("savedGiBHours", "SAVED-GIB-HOURS", hours, cells.amount, wide=True),
         Column("gpus", "GPUS", lambda it: it.template.gpus, wide=True),
         Column("days", "DAYS", lambda it: len({day.date for day in it.days}), wide=True),
-        Column("lastDay", "LAST-DAY", lambda it: str(max(day.date for day in it.days)), wide=True),
-        Column("refusals", "REFUSALS", lambda it: sum(day.refusals for day in it.days), wide=True),
+        Column(
+            "lastDay",
+            "LAST-DAY",
+            lambda it: max((str(day.date) for day in it.days), default=None),
+            wide=True,
+        ),
+        total("refusals", lambda day: day.refusals),
+        total("recovered", lambda day: day.evidence.recovered),
+        total("failed", lambda day: day.failed),
+        total("restarts", lambda day: day.evidence.restarts),
+        Column("unreadableRecords", "", lambda it: it.unreadable),
         Column("verdict", "VERDICT", lambda it: it.advice.verdict.value),
         Column("reason", "REASON", lambda it: it.advice.reason),
         Column("patch", "", lambda it: patch_for(it.workload, it.template, it.advice)),

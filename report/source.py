@@ -1,15 +1,18 @@
 """Reads the cluster with the user's own rights. What it cannot read, it names and leaves out."""
 
+import contextlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from datetime import date
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu
 from gpufence.core.inventory import read_inventory
-from gpufence.core.usage import GpuUsage
-from gpufence.core.usage_format import API_VERSION, KIND, PLURAL, decode_usage
+from gpufence.core.stored import text
+from gpufence.core.usage import GpuUsage, usage_name
+from gpufence.core.usage_format import API_VERSION, KIND, PLURAL, decode_usage, decode_workload
+from gpufence.core.usage_samples import Workload
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ForbiddenError, NotFoundError
 from gpufence.kube.resources import NODES, Object, Resource
@@ -21,6 +24,14 @@ _MAX_NAMED = 20
 _T = TypeVar("_T")
 
 
+class Unreadable(NamedTuple):
+    """A record that was left out."""
+
+    namespace: str
+    name: str
+    workload: Workload | None  # None if even that cannot be read.
+
+
 class Source:
     def __init__(
         self, client: Client, namespace: str | None, everywhere: bool, tell: Callable[[str], None]
@@ -29,6 +40,7 @@ class Source:
         self._home = namespace or client.namespace
         self.namespace = None if everywhere else self._home  # None stands for all of them.
         self.tell = tell
+        self.unreadable: list[Unreadable] = []
 
     @property
     def scope(self) -> str:
@@ -65,7 +77,11 @@ class Source:
 
     async def _records(self, since: date, fields: str | None = None) -> AsyncIterator[GpuUsage]:
         def decode(raw: Object) -> GpuUsage:
-            return decode_usage(raw, since)
+            try:
+                return decode_usage(raw, since)
+            except UserError:
+                self.unreadable.append(_unreadable(raw))
+                raise
 
         started = False
         try:
@@ -108,6 +124,15 @@ class Source:
                     yield decoded
         if unreadable > _MAX_NAMED:
             self.tell(f"left out {unreadable - _MAX_NAMED} more {resource.plural}.")
+
+
+def _unreadable(raw: Object) -> Unreadable:
+    """The object's name vouches for the workload, whatever a later format means by that field."""
+    metadata, workload = raw["metadata"], None
+    with contextlib.suppress(UserError):
+        named = decode_workload(raw)
+        workload = named if usage_name(named, text(raw, "node")) == metadata["name"] else None
+    return Unreadable(metadata["namespace"], metadata["name"], workload)
 
 
 def _name(raw: Object) -> str:

@@ -34,6 +34,7 @@ def _columns(source: Source, now: int) -> list[Column[Tenant]]:
         Column("overheadBytes", "CONTEXT", _measured(lambda it: it.overhead), humanize, wide=True),
         Column("utilizationPercent", "UTIL", _measured(lambda it: it.utilization), cells.percent),
         Column("refusals", "REFUSALS", _measured(lambda it: it.refusals)),
+        Column("recovered", "RECOVERED", _measured(lambda it: it.evidence.recovered), wide=True),
         Column(
             "enforcement", "HELD-BY", lambda pod: pod.enforcement or (None if pod.quota else "none")
         ),

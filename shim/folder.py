@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from gpufence.shim.evidence import format_evidence
 from gpufence.shim.ledger import Usage, format_ledger, read_ledger
 from gpufence.shim.quota import LONGEST_FILE, Quota
 
@@ -15,6 +16,7 @@ class PodFolder:
         self.path = path
         self.quota_path = path / "quota"
         self.ledger_path = path / "ledger"
+        self.evidence_path = path / "evidence"
         self.pending_path = path / "pending"
         self.socket_dir = path / "agent"  # Where the library looks for the agent's socket.
 
@@ -49,8 +51,11 @@ class PodFolder:
     def _create_ledger(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         self.path.chmod(0o755)
-        # A pod's processes may run as anyone.
-        self._create_once(self.ledger_path, 0o666, format_ledger)
+        # A ledger with no evidence beside it belongs to an older library, which would write none.
+        if not self.ledger_path.exists():
+            # A pod's processes may run as anyone.
+            self._create_once(self.evidence_path, 0o666, format_evidence)
+            self._create_once(self.ledger_path, 0o666, format_ledger)
 
     def _create_once(self, path: Path, mode: int, fill: Callable[[int], object]) -> None:
         if path.exists():

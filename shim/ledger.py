@@ -30,18 +30,18 @@ class Usage:
 
 
 @functools.cache
-def _binding() -> tuple[cffi.FFI, Any]:
+def binding() -> tuple[cffi.FFI, Any]:
     ffi = cffi.FFI()
     ffi.cdef((LIBRARY_DIR / "binding.h").read_text().replace("#pragma once", ""))
     return ffi, ffi.dlopen(str(LIBRARY_DIR / "libgpufence-ledger.so"))
 
 
 def max_gpus() -> int:
-    return int(_binding()[1].GPUFENCE_MAX_GPUS)
+    return int(binding()[1].GPUFENCE_MAX_GPUS)
 
 
 def format_ledger(descriptor: int) -> None:
-    if error := _binding()[1].gpufence_ledger_format(descriptor):
+    if error := binding()[1].gpufence_ledger_format(descriptor):
         raise OSError(error, os.strerror(error))
 
 
@@ -50,7 +50,7 @@ def read_ledger(path: Path) -> list[Usage]:
 
     Raises DamagedLedgerError or NewerFormatError.
     """
-    ffi, library = _binding()
+    ffi, library = binding()
     figures = ffi.new("struct gpufence_usage[]", max_gpus())
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -1,20 +1,22 @@
 /* What CUDA tells a program about its GPU's memory. The total leaves room for one context, so a
  * program that takes a fixed share of the total fits. An audited pod sees the real GPU. */
 #include "../context.h"
+#include "../observe.h"
 #include "../overhead.h"
 #include "../pool.h"
-
-static bool shows_quota(void) {
-    return holding() && !pod.quota.audit;
-}
 
 static uint64_t total_of(const struct gpu_quota *quota) {
     return minus(quota->limit, quota->context_estimate);
 }
 
+static bool shows_quota(const struct account *account) {
+    return account && !account->denial && !pod.quota.audit;
+}
+
 static uint64_t shown_total(CUdevice device, uint64_t real) {
-    const struct account *account = account_of(device);
-    return account && !account->denial ? lesser(real, total_of(&account->quota)) : real;
+    struct account *account = account_of(device);
+    observe_look(account, AT_TOTAL);
+    return shows_quota(account) ? lesser(real, total_of(&account->quota)) : real;
 }
 
 struct view {
@@ -23,9 +25,10 @@ struct view {
 
 static struct view shown(uint64_t real_free, uint64_t real_total) {
     struct context *context = context_current();
-    if (!context || context->account->denial)
+    struct account *account = context ? context->account : NULL;
+    observe_look(account, AT_FREE);
+    if (!shows_quota(account))
         return (struct view){real_free, real_total};
-    struct account *account = context->account;
     pools_refresh(account);
     overhead_refresh_for_view(account);
     pod_reap(account->shared);
@@ -40,9 +43,9 @@ static struct view shown(uint64_t real_free, uint64_t real_total) {
 
 /* The driver takes a null pointer for a figure that is not wanted. */
 #define MEMORY_INFO(function)                                                                      \
-    bool overlay = shows_quota();                                                                  \
+    bool held = holding();                                                                         \
     CUresult result = cuda.function(free_bytes, total);                                            \
-    if (!overlay || result)                                                                        \
+    if (!held || result)                                                                           \
         return result;                                                                             \
     struct view view = shown(free_bytes ? *free_bytes : 0, total ? *total : UINT64_MAX);           \
     if (free_bytes)                                                                                \
@@ -60,9 +63,9 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
 }
 
 #define TOTAL_MEMORY(function)                                                                     \
-    bool overlay = shows_quota();                                                                  \
+    bool held = holding();                                                                         \
     CUresult result = cuda.function(total, device);                                                \
-    if (overlay && !result)                                                                        \
+    if (held && !result)                                                                           \
         *total = shown_total(device, *total);                                                      \
     return result
 

@@ -3,23 +3,38 @@
 #include "../driver.h"
 #include "../pod.h"
 
-/* The GPU's place in the quota, or -1 to leave the driver's answer alone. */
-static int gpu_of(nvmlDevice_t device) {
+/* The GPU's place in the quota, or -1. */
+static int place_of(nvmlDevice_t device) {
     char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
     pod_open();
-    if (!pod.quota.gpu_count || pod.quota.audit ||
-        nvml.nvmlDeviceGetUUID(device, uuid, sizeof uuid))
+    if (!pod.quota.gpu_count || nvml.nvmlDeviceGetUUID(device, uuid, sizeof uuid))
         return -1;
-    int gpu = quota_find(&pod.quota, uuid);
-    if (gpu >= 0)
-        pod_reap(&pod.ledger->gpus[gpu]);
+    return quota_find(&pod.quota, uuid);
+}
+
+/* That place, or -1 to leave the driver's answer alone. */
+static int shown(int gpu) {
+    if (gpu < 0 || pod.quota.audit)
+        return -1;
+    pod_reap(&pod.ledger->gpus[gpu]);
     return gpu;
+}
+
+static int gpu_of(nvmlDevice_t device) {
+    return shown(place_of(device));
+}
+
+/* A launcher that uses no CUDA itself may look here, and size the program that it starts. */
+static int gpu_looked_at(nvmlDevice_t device) {
+    int gpu = place_of(device);
+    pod_evidence(gpu)->looks |= AT_FREE;
+    return shown(gpu);
 }
 
 #define SHOW_MEMORY(function, also)                                                                \
     driver_find_nvml();                                                                            \
     nvmlReturn_t result = nvml.function(device, memory);                                           \
-    int gpu = result ? -1 : gpu_of(device);                                                        \
+    int gpu = result ? -1 : gpu_looked_at(device);                                                 \
     if (gpu >= 0) {                                                                                \
         memory->total = lesser(pod.quota.gpus[gpu].limit, memory->total);                          \
         memory->used = lesser(ledger_held(&pod.ledger->gpus[gpu]), memory->total);                 \

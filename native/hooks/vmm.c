@@ -1,6 +1,7 @@
 /* Virtual memory management. Memory is charged from cuMemCreate until its last handle and its last
  * mapping are gone, in either order. It needs no context, and outlives them all. */
 #include "../admit.h"
+#include "../observe.h"
 #include "../overhead.h"
 #include "../table.h"
 
@@ -31,7 +32,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 
     uint64_t bytes = lesser(size, TOO_MANY_BYTES);
     struct memory *memory = malloc(sizeof *memory);
-    if (!memory || !admit(account, bytes)) {
+    if (!memory || !admit_piece(account, bytes)) {
         free(memory);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -141,7 +142,11 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
     CUresult result = cuda.cuMemMap(address, size, offset, handle, flags);
     if (held && !result) {
         lock(&process_lock);
-        table_add(&mappings, (struct entry){address, size, reference(handle), 0});
+        struct memory *memory = reference(handle);
+        table_add(&mappings, (struct entry){address, size, memory, 0});
+        /* PyTorch creates every piece of a tensor before it maps the first. */
+        if (memory)
+            observe_success(memory->account, memory->bytes);
         unlock(&process_lock);
     }
     return result;

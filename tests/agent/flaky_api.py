@@ -11,6 +11,7 @@ class FlakyApi:
 
     def __init__(self):
         self.pods = {}
+        self.ended = {}  # Pods that no listing of unfinished ones shows.
         self.records = {}
         self.deleted = []
         self.events = []
@@ -46,6 +47,8 @@ class FlakyApi:
 
     async def find(self, resource, name, namespace):
         self._reach()
+        if resource.kind == "Pod":
+            return self.pods.get(name) or self.ended.get(name)
         return self.records.get((namespace, name))
 
     async def create(self, resource, record):

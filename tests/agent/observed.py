@@ -24,6 +24,7 @@ from gpufence.shim.files import LIBRARY
 from gpufence.shim.quota import GpuQuota, Quota
 from tests.agent.flaky_api import FlakyApi
 from tests.agent.stand_ins import bound_pod
+from toolchain.zig import ROOT
 
 NOON = 1_767_268_800
 
@@ -89,9 +90,11 @@ class ObservedNode:
         )
         self._publishing = asyncio.create_task(self.observer.enforcement.run())
 
-    def add_pod(self, name, quota=0, *, inject=True, audit=False, admitted=True):
+    def add_pod(self, name, quota=0, *, inject=True, audit=False, admitted=True, owner=None):
         """With `quota` MiB of GPU 0."""
         pod = self.api.pods[name] = bound_pod(name, f"{quota}Mi")
+        if owner:
+            pod["metadata"]["ownerReferences"] = [owner]
         pod["status"]["containerStatuses"] = [{"name": "main", "containerID": "containerd://c1"}]
         if quota:
             uuid = self.hardware.devices[0].uuid
@@ -106,25 +109,36 @@ class ObservedNode:
             self.observer.welcome(pod, assignment)
         return self.store.folder(f"uid-{name}")
 
-    def end_pod(self, name):
-        del self.api.pods[name]
+    def end_pod(self, name, phase=None):
+        """With no `phase`, it is deleted."""
+        pod = self.api.pods.pop(name)
+        if phase:
+            self.api.ended[name] = pod | {"status": pod["status"] | {"phase": phase}}
         self.store.keep_only(self.store.uids() - {f"uid-{name}"})
 
     async def run(self, pod, mebibytes, *, library=True, gpu=0):
         """A process of that pod, or of none."""
+        arguments = ("-c", PROGRAM.replace("GPU", str(gpu)))
+        program = Program(self._spawn(pod, arguments, library))
+        assert await program.hold(mebibytes) == 0
+        return program
+
+    def start(self, pod, program):
+        """One of tests/programs.py, with its numbers, in that pod."""
+        return self._spawn(pod, (ROOT / "tests/programs.py", *program.split()), library=True)
+
+    def _spawn(self, pod, arguments, library):
         environment = os.environ | self.machine.environment()
         if pod and library:
             folder = self.store.folder(f"uid-{pod}")
             environment |= {"LD_PRELOAD": str(LIBRARY), "GPUFENCE_DIR": str(folder.path)}
-        command = [sys.executable, "-S", "-c", PROGRAM.replace("GPU", str(gpu))]
+        command = [sys.executable, "-S", *arguments]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         process = self._cleanup.enter_context(subprocess.Popen(command, env=environment, **pipes))
         self._cleanup.callback(process.kill)
         if pod:
             self.places[process.pid] = Place(f"uid-{pod}", "c1")
-        program = Program(process)
-        assert await program.hold(mebibytes) == 0
-        return program
+        return process
 
     async def pass_time(self, seconds=2, *, step=2, watch=True):
         """With a sample, and all that follows from it, after each step."""

@@ -42,7 +42,8 @@ async def test_only_the_ledger_is_writable_and_the_quota_is_the_assignment(
     uuid = machine.gpus[0].uuid
     assert answer.variables == {"NVIDIA_VISIBLE_DEVICES": uuid}
     assert [mount.in_container for mount in answer.mounts if mount.writable] == [
-        names.CONTAINER_LEDGER
+        names.CONTAINER_LEDGER,
+        names.CONTAINER_EVIDENCE,
     ]
     assert folder_of(answer).read_quota() == Quota((GpuQuota(uuid, 4 * GIB, 400 * MIB),))
 

@@ -178,7 +178,7 @@ def fill_with_ones(path):
         file.write(b"\xff" * (path.stat().st_size - 16))
 
 
-@pytest.mark.parametrize(
+each_damage = pytest.mark.parametrize(
     "damage",
     [
         lambda path: os.truncate(path, 100),
@@ -189,6 +189,22 @@ def fill_with_ones(path):
     ],
     ids=["truncated", "huge", "garbage", "pipe", "largest-figures"],
 )
+
+
+@each_damage
+async def test_damaged_evidence_costs_only_the_evidence(node, damage):
+    folder = node.add_pod("a", 1024)
+    program = await node.run("a", 100)
+    assert await program.hold(700) == 2
+    program.end()
+    damage(folder.evidence_path)
+    await node.pass_time(30, step=15)
+    (recorded,) = node.api.usage("a").pods
+    assert (recorded.peak, recorded.refusals + recorded.evidence.recovered) == (500 * MIB, 1)
+    assert folder.evidence_path.stat().st_size <= ledgers.LARGEST_FILE
+
+
+@each_damage
 async def test_a_damaged_ledger_harms_nobody(node, damage):
     folder = node.add_pod("vandal", 1024)
     node.add_pod("neighbour", 1024)

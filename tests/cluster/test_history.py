@@ -17,7 +17,7 @@ from gpufence.kube.usages import USAGES
 from tests.cluster.harness import ApiError, wait_for
 from tests.cluster.harness.config import NODE
 from tests.cluster.harness.installation import NAMESPACE
-from tests.cluster.harness.manifests import pod
+from tests.cluster.harness.manifests import container, pod
 
 
 def workload(api_version, kind, name, **spec):
@@ -85,6 +85,28 @@ def test_real_pods_reach_top_report_recommend_and_explain(team, installation):
     explained = installation.gpufence("explain", refused["metadata"]["name"], "-n", team.namespace)
     assert "Its peak was 900Mi. Refusals: 1, the largest seen of 512Mi." in explained
     assert f"{reasons.REFUSED}: Refused 512Mi" in explained
+
+
+def test_failed_runs_and_restarts_are_recorded_and_lower_nothing(team, installation):
+    def failing(policy):
+        crash = ["sh", "-c", "client gpu 0 alloc 200; exit 1"]
+        main = container("main", "7Gi", command=crash)
+        return template("", "", containers=[main], restartPolicy=policy)
+
+    team.create(workload("batch/v1", "Job", "job", backoffLimit=0, template=failing("Never")))
+    service = deployment("web", "", "", replicas=1)
+    team.create(service | {"spec": service["spec"] | {"template": failing("Always")}})
+
+    def advice():
+        printed = installation.gpufence("recommend", "-n", team.namespace, "--min-days=0", "-ojson")
+        rows = {row["workload"]: row for row in json.loads(printed)["items"]}
+        job, web = rows.get("job/job", {}), rows.get("deployment/web", {})
+        return job.get("failed") and web.get("restarts") and [job, web]
+
+    rows = wait_for(advice, "the failure and a restart")
+    assert [(row["peakBytes"], row["recommendedBytes"]) for row in rows] == 2 * [
+        (500 * MIB, 7 * GIB)
+    ]
 
 
 async def test_owners_are_followed_as_far_as_the_agent_may_read(team, installation):

@@ -144,7 +144,8 @@ def assert_all_are_named(notices, namespace):
 @pytest.mark.parametrize("command", ["top", "report", "recommend"])
 def test_a_malformed_or_newer_object_is_named_and_hides_no_other(cluster, littered, command):
     document, notices = found(cluster.kubeconfig, command, "-n", littered)
-    assert [item["workload"] for item in document["items"]] == ["deployment/sound"]
+    readable = [item for item in document["items"] if item.get("verdict") != "missing-data"]
+    assert [item["workload"] for item in readable] == ["deployment/sound"]
     assert_all_are_named(notices, littered)
 
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufence.core.advice import Method, Verdict, advise
+from gpufence.core.evidence import Evidence
 from gpufence.core.quantity import GIB, MIB
 from gpufence.core.usage_days import DAY, Day
 from gpufence.core.usage_samples import Totals
@@ -13,8 +14,13 @@ from gpufence.core.usage_samples import Totals
 CONTEXT = 400
 
 
-def days(quota, peak, count=10, first=0, gpus=1, load=0.6, seconds=DAY, **more):
-    """Sizes are MiB on each GPU."""
+def days(quota, peak, count=10, first=0, gpus=1, load=0.6, seconds=DAY, seen=None, **more):
+    """Sizes are MiB on each GPU. `seen` changes the evidence of a day that the library watched."""
+    successes, largest = (
+        more.get("finished", 0) - more.get("failed", 0),
+        more.get("largest_refused", 0),
+    )
+    evidence = Evidence(1, successes, largest_possible=largest if largest <= 80 * GIB else 0)
     used, overhead = int(peak * load * gpus * seconds), CONTEXT * gpus * seconds
     return [
         Day(
@@ -26,6 +32,7 @@ def days(quota, peak, count=10, first=0, gpus=1, load=0.6, seconds=DAY, **more):
             peak=peak * MIB * gpus,
             gpu_peak=peak * MIB,
             context_estimate=CONTEXT * MIB,
+            evidence=replace(evidence, **seen or {}),
             **more,
         )
         for day in range(count)
@@ -58,9 +65,15 @@ def test_a_request_that_fits_closely_is_kept(peak):
     assert outcome(days(4096, peak)) == (Verdict.KEEP, 4096)
 
 
-def test_growth_is_carried_forward_and_raises_a_request_before_it_is_refused():
+def test_growth_is_carried_forward_but_raises_nothing_before_the_program_suffers():
     assert outcome(days(16384, 3000, 5) + days(16384, 4000, 5, 5)) == (Verdict.LOWER, 5760)
-    assert outcome(days(4500, 3000, 5) + days(4500, 4000, 5, 5)) == (Verdict.RAISE, 5760)
+    found = advice(days(4500, 3000, 5) + days(4500, 4000, 5, 5))
+    assert (found.verdict, found.recommended, found.to_try) == (Verdict.TRY, None, 5760 * MIB)
+
+
+def test_a_cache_that_creeps_up_to_the_quota_is_not_growth():
+    creeping = days(4096, 3700, 5) + days(4096, 4090, 5, 5, seen={"recovered": 9})
+    assert outcome(creeping) == (Verdict.KEEP, 4096)
 
 
 def test_one_refusal_raises_a_request_however_thin_the_data():
@@ -70,8 +83,37 @@ def test_one_refusal_raises_a_request_however_thin_the_data():
     assert outcome(refused, largest_gpu=4 * GIB) == (Verdict.KEEP, 4096)
 
 
-def test_a_size_that_no_card_has_raises_nothing():
-    assert outcome(days(16384, 3000, refusals=1, largest_refused=1 << 40)) == (Verdict.LOWER, 3456)
+def test_a_size_that_no_card_has_changes_nothing():
+    assert outcome(days(16384, 3000, refusals=1, largest_refused=1 << 40)) == (Verdict.KEEP, 16384)
+
+
+def test_a_program_that_asks_until_it_is_refused_is_not_raised_for_ever():
+    full = days(4096, 4096, refusals=12, largest_refused=2 * GIB)
+    again = days(4096, 1000, refusals=1, largest_refused=4 * GIB)
+    again += days(8192, 1000, 1, 10, refusals=1, largest_refused=8 * GIB)
+    assert outcome(full) == outcome(again) == (Verdict.RAISE, None)
+    assert outcome([replace(day, failed=1) for day in full]) == (Verdict.RAISE, 7168)
+
+
+@pytest.mark.parametrize(
+    ("refusals", "largest", "verdict", "recommended"),
+    [
+        (0, 0, Verdict.TRY, None),
+        (9, GIB, Verdict.TRY, None),  # It may have recovered.
+        (1, 6 * GIB, Verdict.RAISE, 10624),  # It never held that much, so it did not.
+        (501, 1 << 40, Verdict.RAISE, None),
+        (1, 1 << 40, Verdict.KEEP, 8192),
+    ],
+)
+def test_days_with_no_evidence(refusals, largest, verdict, recommended):
+    history = days(8192, 3000, refusals=refusals, largest_refused=largest)
+    assert outcome([replace(day, evidence=Evidence()) for day in history]) == (verdict, recommended)
+
+
+def test_a_week_with_evidence_is_enough_after_days_with_none():
+    old = [replace(day, evidence=Evidence()) for day in days(16384, 3000)]
+    assert outcome(old + days(16384, 3000, 6, 10)) == (Verdict.TRY, None)
+    assert outcome(old + days(16384, 3000, 7, 10)) == (Verdict.LOWER, 3456)
 
 
 def test_use_past_the_quota_raises_it_without_counting_an_audited_refusal_twice():
@@ -100,40 +142,37 @@ def test_thin_data_gets_no_figure(history, reason):
     assert advice(history).reason.startswith(reason)
 
 
-def test_five_finished_runs_are_enough_for_a_job():
-    assert outcome(days(16384, 3000, 1, seconds=25, finished=5), in_runs=True)[0] is Verdict.LOWER
-    assert outcome(days(16384, 3000, 1, seconds=25, finished=4), in_runs=True)[1] is None
+def test_five_successful_runs_over_a_week_are_enough_for_a_job():
+    def runs(first, last, count):
+        return days(16384, 3000, 1, first, seconds=25, finished=count - 1) + days(
+            16384, 3000, 1, last, seconds=25, finished=1
+        )
+
+    assert outcome(runs(0, 6, 5), in_runs=True) == (Verdict.LOWER, 3456)
+    assert outcome(runs(0, 6, 4), in_runs=True) == (Verdict.THIN_DATA, None)
+    assert outcome(runs(0, 5, 500), in_runs=True) == (Verdict.THIN_DATA, None)
 
 
-def test_a_job_that_keeps_crashing_is_not_sized_from_its_crashes():
-    crashes = days(16384, 400, 1, seconds=25, finished=7, failed=7)
-    assert outcome(crashes, in_runs=True) == (Verdict.THIN_DATA, None)
+def test_a_day_with_restarts_is_no_evidence_and_a_rare_one_blocks_nothing():
+    bad = days(16384, 400, 5, seen={"restarts": 1})
+    assert advice(bad + days(16384, 3000, 6, 5)).reason.startswith("only 6 of 7 days without fail")
+    assert outcome(bad[:1] + days(16384, 3000, 14, 1)) == (Verdict.LOWER, 3456)
 
 
-@pytest.mark.parametrize("quota", [8192, 24576, 81920])
-@pytest.mark.parametrize(
-    ("share", "reserve", "name"),
-    [(0.75, 0, "JAX"), (0.9, 0, "vLLM"), (1, 1536, "TensorFlow"), (0.5, 0, "steady 50 %")],
-)
-def test_a_known_share_is_flagged_under_one_quota(quota, share, reserve, name):
-    found = advice(days(quota, CONTEXT + int((quota - CONTEXT) * share) - reserve, load=0.99))
-    assert (found.verdict, found.recommended) == (Verdict.TAKES_A_SHARE, None)
-    assert name in found.reason
-
-
-def test_any_share_is_flagged_once_the_peak_has_moved_with_the_quota():
+def test_a_share_that_nothing_gave_away_shows_once_the_peak_has_moved_with_the_quota():
     def taking(quota, *more):
-        return days(quota, CONTEXT + int((quota - CONTEXT) * 0.37), *more, load=0.99)
+        return days(quota, CONTEXT + int((quota - CONTEXT) * 0.37), *more)
 
-    assert advice(taking(16384)).verdict is Verdict.LOWER
-    assert advice(taking(16384) + taking(8192, 1, 9)).verdict is Verdict.TAKES_A_SHARE
+    found = advice(taking(16384) + taking(8192, 1, 10))
+    assert (found.verdict, found.to_try) == (Verdict.TAKES_A_SHARE, 16 * GIB)
 
 
-def test_a_chance_likeness_is_cleared_by_another_quota_or_by_a_varying_load():
-    alike = days(16400, 12400, first=5, load=0.99)
-    assert advice(alike).verdict is Verdict.TAKES_A_SHARE
-    assert advice(days(24576, 12400, 5, load=0.99) + alike).verdict is Verdict.LOWER
-    assert advice(days(16400, 12400, load=0.5)).verdict is Verdict.LOWER
+def test_a_steady_share_of_the_quota_is_no_sign_by_itself():
+    assert advice(days(16400, 12400, load=0.99)).verdict is Verdict.LOWER
+
+
+def test_an_audited_program_that_sized_itself_to_the_card_is_not_raised_to_it():
+    assert outcome(days(4096, 18000, seen={"after_look": 17 * GIB})) == (Verdict.RAISE, None)
 
 
 def test_pods_of_two_sorts_get_no_figure_but_a_rollout_does():
@@ -155,14 +194,22 @@ ROWS = st.builds(
     seconds=st.sampled_from([0, 5, DAY]),
     refusals=st.integers(0, 1),
     largest_refused=st.integers(0, 80 * GIB),
+    seen=st.dictionaries(
+        st.sampled_from(["observed", "restarts", "recovered", "after_look"]),
+        st.sampled_from([0, 1, 80 * GIB]),
+    ),
 )
 
 
-@given(st.lists(ROWS, min_size=1, max_size=4))
-def test_no_request_is_lowered_to_a_peak_or_after_a_refusal(stretches):
+@given(st.lists(ROWS, min_size=1, max_size=4), st.integers(1, 100))
+def test_a_request_is_lowered_or_raised_only_on_evidence(stretches, largest_gib):
     history = [day for stretch in stretches for day in stretch]
-    found, quota = advice(history), history[-1].quota
+    found, quota = advice(history, largest_gpu=largest_gib * GIB), history[-1].quota
     if found.recommended is not None and found.recommended < quota:
         assert found.recommended % MIB == 0
         assert all(day.peak < found.recommended for day in history)
         assert not any(day.refusals and day.quota >= found.recommended for day in history)
+        assert not any(day.evidence.after_look > GIB for day in history)
+        assert any(day.is_observed and not day.setbacks for day in history)
+    if found.recommended is not None and found.recommended > quota > 0:
+        assert any(day.refusals or day.peak > day.quota for day in history)

@@ -1,6 +1,7 @@
 """The JSON formats: version 1 means what it always did, and a later one is refused."""
 
 import json
+from dataclasses import replace
 from datetime import date
 
 import pytest
@@ -16,6 +17,7 @@ from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.containers import Role
 from gpufence.core.errors import UserError
+from gpufence.core.evidence import Evidence
 from gpufence.core.gpu import Gpu
 from gpufence.core.inventory import decode_inventory, encode_inventory
 from gpufence.core.quantity import GIB, MIB
@@ -127,6 +129,19 @@ def test_version_1_is_read_whatever_fields_were_added_and_is_still_written(
 def test_a_later_version_is_refused_with_the_remedy(name, meaning, read, write):
     with pytest.raises(UserError, match=r"version is 2, and this release reads 1\. Run the same"):
         read(json.dumps(document(name, version=2)))
+
+
+def test_evidence_is_kept_in_a_field_of_its_own_which_an_older_agent_leaves_alone():
+    stored = document("gpu-usage.json") | document("gpu-usage-evidence.json")
+    meaning = replace(
+        USAGE,
+        days=(replace(DAY, evidence=Evidence(5, 1, 2, 3, 512 * MIB, GIB, 2 * GIB)),),
+        pods=(replace(RUNNING, evidence=Evidence(1, 0, 2, 3)), FAILED),
+    )
+    assert (decode_usage(stored), encode_usage(meaning)) == (meaning, stored)
+    assert meaning.days[0].is_observed
+    stored["days"][0]["pods"] += 1  # As that agent would count one of its own.
+    assert not decode_usage(stored).days[0].is_observed
 
 
 def test_the_record_of_a_translated_request():

@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import os
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import pytest
 
 from gpufence.agent.ledgers import Ledgers
 from gpufence.agent.measuring import Sockets
 from gpufence.agent.store import PodStore
+from gpufence.core.evidence import Evidence
+from gpufence.shim.evidence import Conduct, read_conduct
 from gpufence.shim.files import LIBRARY
 from gpufence.shim.folder import PodFolder
 from gpufence.shim.quota import GpuQuota, Quota
@@ -51,6 +53,22 @@ def test_todays_agent_reads_an_old_pods_files_and_changes_none(tmp_path, old_pod
     assert store.is_complete("old")
     assert not store.restore_library("old")
     assert files_in(old_pod) == before
+
+
+def test_an_old_pod_gets_no_evidence_file_that_its_library_would_leave_empty(tmp_path, old_pod):
+    store = PodStore(tmp_path, LIBRARY)
+    store.folder("old").create(FIRST_QUOTA)
+    assert "evidence" not in files_in(old_pod)
+    assert not any("evidence" in str(mount) for mount in store.mounts("old").mounts)
+    assert Ledgers(store).read()["old"].conduct == Conduct(2, 2 * GIB)
+
+
+def test_version_1_of_the_evidence_file(tmp_path, old_pod):
+    (old_pod / "evidence").write_bytes(fixture("evidence.hex"))
+    ledger, seen = PodFolder(old_pod).read_usage().values(), Evidence(1, 0, 0, 1, 0, GIB, 768 * MIB)
+    assert read_conduct(old_pod / "evidence", ledger, now=5) == Conduct(0, 0, seen)
+    later = Conduct(1, 2 * GIB, replace(seen, largest_possible=2 * GIB))
+    assert read_conduct(old_pod / "evidence", ledger, now=11) == later
 
 
 async def test_todays_agent_answers_an_old_library(tmp_path, old_pod):

@@ -27,14 +27,6 @@ for device in range(int(sys.argv[1])):
 print(Machine(os.environ["LD_LIBRARY_PATH"].split(":")[0]).holdings().linear >> 20)
 """
 
-SHARE_TAKER = """
-from cuda.bindings import driver as cuda
-
-cuda.cuInit(0)
-cuda.cuCtxSetCurrent(cuda.cuDevicePrimaryCtxRetain(0)[1])
-assert not cuda.cuMemAlloc(cuda.cuMemGetInfo()[2] * 3 // 4)[0]
-"""
-
 
 def run(*arguments, **options):
     return subprocess.run([GPUFENCE, "run", *arguments], capture_output=True, text=True, **options)
@@ -49,8 +41,8 @@ def test_a_client_under_4gi_with_a_400mi_context_obtains_3696mi():
     assert (result.returncode, result.stdout) == (0, "3696\n")
     assert result.stderr.splitlines()[1:] == [
         "gpufence: peak 4Gi of 4Gi on simulated GPU 0, 25 refused.",
-        "gpufence: it wanted more than it got, so ask for at least this much:",
-        "gpufence.io/memory: 4736Mi",
+        "gpufence: 25 refused, up to 16Mi, but that says nothing of how much more it wanted. "
+        "Its need is unknown: find it with gpufence run --fit.",
     ]
 
 
@@ -85,13 +77,6 @@ def test_advice_for_two_gpus_is_their_total():
         "gpufence.io/memory: 2304Mi",
         'gpufence.io/gpus: "2"',
     ]
-
-
-@pytest.mark.parametrize(("quota", "advice"), [(("--memory", "16Gi"), "16Gi"), ((), r"2\d+[MG]i")])
-def test_a_program_that_takes_a_share_is_flagged_and_not_shrunk(quota, advice):
-    result = run(*quota, *SIMULATE, "--", sys.executable, "-c", SHARE_TAKER)
-    assert "it took 75 % of what it saw, as JAX does" in result.stderr
-    assert re.fullmatch(f"gpufence.io/memory: {advice}", result.stderr.splitlines()[-1])
 
 
 def test_a_quota_that_just_fits_is_kept():

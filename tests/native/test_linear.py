@@ -122,7 +122,7 @@ def test_a_refusal_is_explained_once(make_pod):
             process.alloc(512 * MIB)
     assert pod.messages == [
         "gpufence: refused 512Mi on GPU 0: this pod holds 3.7Gi of its 4Gi "
-        "(800Mi is CUDA context, 2 processes). Raise gpufence.io/memory."
+        "(800Mi is CUDA context, 2 processes). If the program fails, raise gpufence.io/memory."
     ]
 
 

@@ -3,6 +3,7 @@
 import time
 
 from gpufence.core.containers import Role
+from gpufence.core.evidence import Evidence
 from gpufence.core.quantity import GIB, MIB
 from gpufence.core.usage import GpuUsage
 from gpufence.core.usage_days import DAY, date_of
@@ -49,6 +50,9 @@ def interval(
     quota, used, peak = int(quota * GIB), int(used * GIB), int((peak or used * 1.5) * GIB)
     figures = GpuSample(f"n1-{gpu}", gpu, quota, used, peak, 400 * MIB, 400 * MIB, 25)
     held = "library" if quota else ""
+    pod.setdefault(
+        "evidence", Evidence(int(quota > 0), largest_possible=pod.get("largest_refused", 0))
+    )
     sample = PodSample(uid or f"{name}-uid", name, end, (figures,), held, **pod)
     asking = (AskingContainer("main", Role.APP, quota),) if quota else ()
     template = Template(start, quota, 1, asking if containers is None else containers, labels or {})

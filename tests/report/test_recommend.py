@@ -12,6 +12,7 @@ from gpufence.core.errors import UserError
 from gpufence.core.quantity import GIB, MIB
 from gpufence.core.usage_days import DAY
 from gpufence.core.usage_samples import AskingContainer, Template, Workload
+from gpufence.report.formats import FORMATS, render
 from gpufence.report.patch import commands, patch_for
 from gpufence.report.recommend import recommend
 from gpufence.report.selector import Selector
@@ -45,6 +46,39 @@ async def test_a_lost_nodes_record_does_not_give_the_current_request():
 async def test_a_raise_stops_at_the_largest_gpu():
     refused = record("web", 20, 12, refusals=1, largest_refused=8 * GIB)
     assert column(await advice(refused, node("n1", 8, 24)), "recommendedBytes") == [24 * GIB]
+
+
+async def test_a_request_is_not_cut_to_the_small_cards_while_the_large_ones_are_away():
+    result = await advice(record("big", 70, 50, peak=60), record("less", 70, 20), node("n1", 15))
+    assert column(result, "recommendedBytes") == [35 * GIB, 70 * GIB]
+
+
+async def test_a_selector_chooses_workloads_and_not_their_records():
+    records = (record("web", 16, 2, labels={"a": "1"}), record("web", 16, 8, node="n2"))
+    result = await recommend(source(*records), MONTH, Selector.parse("a=1"), Method())
+    assert column(result, "recommendedBytes") == [14208 * MIB]
+
+
+@pytest.mark.parametrize("changes", [{}, {"workload": ["of another shape"]}])
+async def test_an_unreadable_record_stops_lowering_and_every_format_says_so(changes):
+    later = record("web", 16, peak=13) | {"version": 2} | changes
+    result = await advice(later, record("web", 16, peak=2, node="n2"), record("other"))
+    verdicts = dict(zip(column(result, "workload"), column(result, "verdict"), strict=True))
+    assert verdicts["deployment/web"] == "missing-data"
+    # A record that does not say whose it is could be anybody's.
+    assert verdicts["deployment/other"] == ("missing-data" if changes else "lower")
+    script = list(commands(result, []))
+    assert not any(line.startswith("kubectl") and "/web" in line for line in script)
+    for text in ("\n".join(script), *(render(result, output) for output in FORMATS)):
+        assert "data is missing" in " ".join(text.split())
+
+
+async def test_a_workload_whose_only_record_is_unreadable_has_a_row():
+    result = await advice(record("web") | {"version": 2}, chosen=["deployment/web"])
+    assert (column(result, "verdict"), column(result, "unreadableRecords")) == (
+        ["missing-data"],
+        [1],
+    )
 
 
 @pytest.mark.parametrize("name", ["web", "deploy/web", "deployments/web", "Deployment.apps/web"])

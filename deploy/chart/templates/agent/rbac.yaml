@@ -11,8 +11,11 @@ metadata:
   {{- include "gpufence.clusterMetadata" $agent | nindent 2 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, pods]
+    resources: [nodes]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
   # Annotations can be written through the status, and a spec cannot.
   - apiGroups: [""]
     resources: [nodes/status, pods/status]

@@ -68,6 +68,10 @@ spec:
               items:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+            evidence:
+              description: What else was seen of the pods and days that bears on their need.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
             days:
               description: One roll-up for each UTC day and request.
               type: array
