@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PACKAGES := $(patsubst %/__init__.py,%,$(filter-out bench/% tests/% toolchain/%,$(wildcard */__init__.py)))
 C_FILES = $(shell find native sim tests bench -name '*.[ch]')
 
-.PHONY: demo test check format bench bench-reports libraries test-sanitizers test-real test-gpu test-cluster test-faults cluster cluster-images bench-agent bench-cluster bench-scale pins clean
+.PHONY: demo test check format bench bench-reports libraries test-sanitizers test-real pytorch test-pytorch test-gpu test-cluster test-faults cluster cluster-images bench-agent bench-cluster bench-scale pins clean
 
 demo: libraries
 	$(BIN)/gpufence demo $(ARGS)
@@ -20,6 +20,13 @@ test-sanitizers: libraries .venv/has-test
 # Real NVIDIA libraries, old and foreign loaders, and installs from a wheel. Downloads them; needs no GPU.
 test-real: libraries .venv/has-test
 	$(BIN)/pytest tests/real $(ARGS)
+
+# `gpufence run` on simulated GPUs, where `python` has unmodified PyTorch. Downloads it; needs no root.
+pytorch: libraries .venv/has-test
+	@$(BIN)/python -m tests.pytorch.harness $(ARGS)
+
+test-pytorch: libraries .venv/has-test
+	$(BIN)/pytest --numprocesses auto tests/pytorch $(ARGS)
 
 test-gpu: libraries
 	$(BIN)/gpufence selftest $(ARGS)
@@ -70,7 +77,7 @@ libraries: .venv/has-gpufence
 
 pins:
 	rm -rf build/pins && $(PYTHON) -m venv --upgrade-deps build/pins
-	build/pins/bin/pip install --quiet --group build --group test --group check .
+	build/pins/bin/pip install --quiet --group build --group test --group check --group pytorch --group jax .
 	sed -i '2,$$d' constraints.txt
 	build/pins/bin/pip freeze --all --exclude gpufence --exclude pip >>constraints.txt
 

@@ -10,6 +10,7 @@ from gpufence.core.quantity import MIB
 
 # Two readings of the same memory may differ by the driver's page tables and the like.
 TOLERANCE = 16 * MIB
+ARITHMETIC = "arithmetic: "
 DRIVER_SECONDS = 30
 FRAMEWORK_SECONDS = 90  # The first import may come from a cold disk.
 
@@ -75,6 +76,10 @@ class Trial:
         """The check goes on either way, to learn the rest."""
         self._runner.send(("expected", None if holds else failure))
 
+    def expect_computed(self, holds: object, failure: str) -> None:
+        """About what kernels have worked out, and not about memory."""
+        self.expect(holds, ARITHMETIC + failure)
+
     def expect_size(self, what: str, size: int, wanted: int, within: int = TOLERANCE) -> None:
         self.expect(abs(size - wanted) <= within, f"{what} is {mib(size)}, not {mib(wanted)}")
 
@@ -92,7 +97,7 @@ class Check:
     body: Callable[[Trial], Any]
     held: bool = True  # False runs it without the library.
     seconds: float = DRIVER_SECONDS
-    needs_real_gpu: bool = False  # The simulator runs no kernel and no cudart.
+    needs_real_gpu: bool = False  # The simulator runs no kernel, and not NVIDIA's cudart.
     environment: Mapping[str, str] = field(default_factory=dict)
 
 

@@ -38,7 +38,7 @@ def without_library(trial: Trial) -> None:
     """If this fails too, the fault is not the library's."""
     torch = pytorch()
     trial.note(pytorch=str(torch.__version__), cuda=torch.version.cuda)
-    trial.expect(Training().learns(), "the loss did not fall")
+    trial.expect_computed(Training().learns(), "the loss did not fall")
     trial.note(used_bytes=trial.read().used, reserved_bytes=torch.cuda.memory_reserved())
 
 
@@ -52,7 +52,7 @@ def _allocator_in_use() -> str:
 
 def _through(allocator: str, trial: Trial) -> None:
     torch, training = pytorch(), Training()
-    trial.expect(training.learns(), "the loss did not fall")
+    trial.expect_computed(training.learns(), "the loss did not fall")
     totals = {
         "mem_get_info": torch.cuda.mem_get_info()[1],
         "properties": torch.cuda.get_device_properties(0).total_memory,
@@ -61,7 +61,7 @@ def _through(allocator: str, trial: Trial) -> None:
     for source, total in totals.items():
         trial.expect_size(f"the total in {source}", total, trial.pod.cuda_total, 0)
     _hold(trial)
-    trial.expect(training.learns(), "the loss did not fall after a refusal")
+    trial.expect_computed(training.learns(), "the loss did not fall after a refusal")
     trial.expect(
         _allocator_in_use() == allocator, f"PyTorch did not take the {allocator} allocator"
     )
@@ -90,10 +90,10 @@ def graph(trial: Trial) -> None:
     for _ in range(10):
         captured.replay()
         losses.append(loss.item())
-    trial.expect(losses[-1] < losses[0], "the loss did not fall in replays")
+    trial.expect_computed(losses[-1] < losses[0], "the loss did not fall in replays")
     _hold(trial)
     captured.replay()
-    trial.expect(loss.item() < losses[0], "a replay after a refusal went wrong")
+    trial.expect_computed(loss.item() < losses[0], "a replay after a refusal went wrong")
 
 
 @checks.add("pytorch-dataloader")
@@ -113,7 +113,7 @@ def dataloader(trial: Trial) -> None:
         for (batch,) in loader:
             total += batch.to(DEVICE, non_blocking=True).sum()
             counts.add(trial.read().processes)
-    trial.expect(total.item() == 512, "batches were lost")
+    trial.expect_computed(total.item() == 512, "batches were lost")
     trial.expect(counts == {1}, f"the ledger showed {sorted(counts)} processes, not 1")
     _hold(trial)
 
@@ -143,7 +143,7 @@ def ipc(trial: Trial) -> None:
         receiver.call(_keep_and_add_one, tensor)
         receiver.call(_refresh)
         after = note_reading(trial, "shared")
-        trial.expect(tensor[-1].item() == 1, "the receiver's write did not arrive")
+        trial.expect_computed(tensor[-1].item() == 1, "the receiver's write did not arrive")
         trial.expect(after.processes == 2, f"the ledger shows {after.processes} processes")
         rise = after.ledger - before.ledger
         trial.expect_size(

@@ -18,6 +18,7 @@ GPUFENCE_REPOSITORY, GPUFENCE_TAG = "localhost/gpufence", "test"
 SCHEDULER_REPOSITORY = "localhost/kube-scheduler"
 WORKLOAD_IMAGE = "localhost/workload:test"
 MUSL_IMAGE = "localhost/musl:test"
+PYTHON = "3.11"  # That of Debian 12, on which the images are built.
 
 _SOURCES = ROOT / "tests/cluster/workload"
 _ARCHIVES_KEPT = 6

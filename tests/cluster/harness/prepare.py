@@ -1,6 +1,7 @@
 """Fills the cache with the cluster's programs and images. CI does so beside other work."""
 
 from tests.cluster.harness import images, tools
+from tests.pytorch.harness import packages, standins
 
 if __name__ == "__main__":
     tools.prepare()
@@ -12,3 +13,6 @@ if __name__ == "__main__":
         images.workload,
     ):
         build()
+    packages.torch(images.PYTHON)
+    packages.group("pytorch", images.PYTHON)
+    standins.build()
