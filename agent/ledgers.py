@@ -93,11 +93,11 @@ class Ledgers:
         except (DamagedLedgerError, NewerFormatError) as error:
             self._report(uid, "cannot read a pod's ledger", error)
             _cut_if_huge(folder.ledger_path)
-            usage = None
-        else:
-            usage = {gpu.uuid: each for gpu, each in zip(quota.gpus, figures, strict=False)}
+            _cut_if_huge(folder.evidence_path)
+            return Books(quota, None, final=final)
+        usage = {gpu.uuid: each for gpu, each in zip(quota.gpus, figures, strict=False)}
         now = None if final else time.monotonic()
-        conduct = read_conduct(folder.evidence_path, (usage or {}).values(), now)
+        conduct = read_conduct(folder.evidence_path, usage.values(), now)
         if not conduct.evidence.observed:
             _cut_if_huge(folder.evidence_path)
         return Books(quota, usage, conduct, final=final)

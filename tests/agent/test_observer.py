@@ -204,6 +204,13 @@ async def test_damaged_evidence_costs_only_the_evidence(node, damage):
     assert folder.evidence_path.stat().st_size <= ledgers.LARGEST_FILE
 
 
+async def test_a_pod_whose_ledger_cannot_be_read_is_not_taken_for_observed(node):
+    os.truncate(node.add_pod("a", 4096).ledger_path, 100)
+    await node.run("a", 100, library=False)
+    await node.pass_time()
+    assert not node.api.usage("a").days[0].is_observed
+
+
 @each_damage
 async def test_a_damaged_ledger_harms_nobody(node, damage):
     folder = node.add_pod("vandal", 1024)
