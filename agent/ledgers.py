@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpufence.agent.store import PodStore
 from gpufence.core.errors import NewerFormatError
-from gpufence.shim.evidence import Conduct, read_conduct
+from gpufence.shim.evidence import Observations, read_observations
 from gpufence.shim.folder import PodFolder
 from gpufence.shim.ledger import DamagedLedgerError, Usage, read_ledger
 from gpufence.shim.quota import DamagedQuotaError, Quota
@@ -29,7 +29,7 @@ class Books:
 
     quota: Quota
     usage: dict[str, Usage] | None  # By GPU UUID. None if the ledger is damaged.
-    conduct: Conduct = field(default_factory=Conduct)
+    observations: Observations = field(default_factory=Observations)
     fresh: bool = True
     final: bool = False  # The pod has ended.
 
@@ -97,10 +97,10 @@ class Ledgers:
             return Books(quota, None, final=final)
         usage = {gpu.uuid: each for gpu, each in zip(quota.gpus, figures, strict=False)}
         now = None if final else time.monotonic()
-        conduct = read_conduct(folder.evidence_path, usage.values(), now)
-        if not conduct.evidence.observed:
+        observations = read_observations(folder.evidence_path, usage.values(), now)
+        if not observations.evidence.observed:
             _cut_if_huge(folder.evidence_path)
-        return Books(quota, usage, conduct, final=final)
+        return Books(quota, usage, observations, final=final)
 
     def _report(self, uid: str, message: str, error: Exception) -> None:
         if uid not in self._reported:

@@ -7,7 +7,7 @@ from gpufence.agent.backlog import Subject
 from gpufence.agent.census import Card, Process, total_used
 from gpufence.agent.ledgers import Books
 from gpufence.core.usage_samples import GpuSample, PodSample
-from gpufence.shim.evidence import Conduct
+from gpufence.shim.evidence import Observations
 
 
 def sample_of(
@@ -44,15 +44,15 @@ def sample_of(
         index = card.device.index if card else before.index
         busy = card.utilization_of(mine) if card and not finished else None
         gpus.append(GpuSample(uuid, index, quota, used, peak, overhead, estimate, busy))
-    conduct = books.conduct if books else Conduct()
+    observations = books.observations if books else Observations()
     return PodSample(
         subject.uid,
         subject.name,
         now,
         tuple(gpus),
         enforcement or (earlier.enforcement if earlier else ""),
-        conduct.unmet,
-        conduct.largest_unmet,
+        observations.unmet,
+        observations.largest_unmet,
         finished,
-        evidence=replace(conduct.evidence, restarts=restarts),
+        evidence=replace(observations.evidence, restarts=restarts),
     )

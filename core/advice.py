@@ -88,15 +88,15 @@ def advise(
 
     # A card that it has run on exists, even while its node is away.
     largest = max(method.largest_gpu, *(max(day.quota // gpus, day.gpu_peak) for day in days))
-    case = _Case(days, current, quota, gpus, replace(method, largest_gpu=largest), in_runs)
-    if advice := case.after_suffering():
+    adviser = _Adviser(days, current, quota, gpus, replace(method, largest_gpu=largest), in_runs)
+    if advice := adviser.if_it_suffered():
         return advice
     if not is_complete:
         return Advice(Verdict.MISSING_DATA, "it may have needed more than the rest shows")
-    return case.against_its_peak() or case.from_its_peak()
+    return adviser.if_its_peak_misleads() or adviser.from_its_peak()
 
 
-class _Case:
+class _Adviser:
     """One workload's days, oldest first. `current` are those under today's request."""
 
     def __init__(
@@ -120,7 +120,7 @@ class _Case:
     def keep(self, reason: str) -> Advice:
         return Advice(Verdict.KEEP, reason, self.quota or None)
 
-    def after_suffering(self) -> Advice | None:
+    def if_it_suffered(self) -> Advice | None:
         certain = [each for each in self.shortages if each.is_certain]
         short = [each for each in certain if each.day.quota >= self.quota > 0]
         if not short:
@@ -146,7 +146,7 @@ class _Case:
         reason = f"{reason}, but {doubt}. Its need is unknown: find it with {FIT}"
         return Advice(Verdict.RAISE, reason, to_try=max(enough, twice))
 
-    def against_its_peak(self) -> Advice | None:
+    def if_its_peak_misleads(self) -> Advice | None:
         """Where the peak is no guide to the need."""
         refused = [it for it in self.shortages if it.day.refusals and it.day.quota >= self.quota]
         if refused:
@@ -158,7 +158,7 @@ class _Case:
             before = trials[1].quota * self.gpus
             back = before if before > self.quota else None
             return Advice(Verdict.TAKES_A_SHARE, self_sizing.describe(*trials), to_try=back)
-        if lack := self._lack(self.current):
+        if lack := self._missing_history(self.current):
             return Advice(Verdict.THIN_DATA, lack)
         return None
 
@@ -183,7 +183,7 @@ class _Case:
             return self.keep(basis)
         if self.suspicion:
             return Advice(Verdict.TRY, f"{self.suspicion}, so it may size itself", to_try=enough)
-        if self._lack([day for day in self.current if day.is_observed]):
+        if self._missing_history([day for day in self.current if day.is_observed]):
             doubt = "its pods are from before gpufence recorded failures and self-sizing"
             return Advice(Verdict.TRY, f"{basis}, but {doubt}", to_try=enough)
         return Advice(Verdict.LOWER, basis, enough)
@@ -209,9 +209,9 @@ class _Case:
             return f"it failed or restarted {times} on its last day"
         return ""
 
-    def _lack(self, days: Sequence[Day]) -> str:
+    def _missing_history(self, days: Sequence[Day]) -> str:
         """What is missing before these days are enough to lower a request on."""
-        least, sound = self.method.min_days, _sound(days, self.in_runs)
+        least, sound = self.method.min_days, _without_failing_dates(days, self.in_runs)
         dates = sorted({day.date for day in sound})
         hours = sum(day.totals.seconds for day in sound) // 3600
         runs = sum(map(_successes, days))
@@ -234,7 +234,7 @@ def _successes(day: Day) -> int:
     return day.evidence.succeeded if day.is_observed else day.finished - day.failed
 
 
-def _sound(days: Sequence[Day], in_runs: bool) -> list[Day]:
+def _without_failing_dates(days: Sequence[Day], in_runs: bool) -> list[Day]:
     """The rows of the dates on which few pods failed. A run whose end nobody saw may have."""
     pods: defaultdict[date, int] = defaultdict(int)
     setbacks: defaultdict[date, int] = defaultdict(int)

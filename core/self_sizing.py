@@ -16,7 +16,7 @@ from gpufence.core.usage_days import Day
 _LEAST_PART_AFTER_LOOK = 0.05
 # CUDA's runtime reads the total for every program, so that alone means little.
 _LEAST_PART_IN_ONE_GO = 0.5
-_TRIFLE = 32 * MIB  # An allocator's first block is no sign, even in a tiny program.
+_LEAST_SIZE = 32 * MIB  # An allocator's first block is no sign, even in a tiny program.
 _NOISE = 0.04  # Peaks that differ by less than this part are the same.
 _MOST_TRIALS = 8
 
@@ -39,9 +39,9 @@ def suspicion(days: Sequence[Day]) -> str:
     """What suggests that it does, in words, or nothing."""
     for day in reversed(days):
         seen, allocated = day.evidence, day.gpu_peak - day.context_estimate
-        if seen.after_look > max(_TRIFLE, _LEAST_PART_AFTER_LOOK * allocated):
+        if seen.after_look > max(_LEAST_SIZE, _LEAST_PART_AFTER_LOOK * allocated):
             return f"it read its free memory and then took {humanize(seen.after_look)}"
-        if seen.in_one_go > max(_TRIFLE, _LEAST_PART_IN_ONE_GO * allocated):
+        if seen.in_one_go > max(_LEAST_SIZE, _LEAST_PART_IN_ONE_GO * allocated):
             return f"it read its total memory and then took {humanize(seen.in_one_go)} in one go"
     return ""
 

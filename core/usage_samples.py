@@ -74,9 +74,7 @@ class PodSample:
     time: int
     gpus: tuple[GpuSample, ...]
     enforcement: str = ""  # Empty for a pod that nothing holds.
-    refusals: int = (
-        0  # Since the pod started, without those that it is known to have recovered from.
-    )
+    refusals: int = 0  # Since the pod started. Those that it recovered from are in `evidence`.
     largest_refused: int = 0
     finished: bool = False
     failed: bool = False  # It finished in phase Failed, so it may not have reached its peak.

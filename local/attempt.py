@@ -11,7 +11,7 @@ from gpufence.core.quantity import format_quantity, humanize
 from gpufence.core.usage_days import Day
 from gpufence.local.child import Exit, run_child
 from gpufence.local.node import LocalNode
-from gpufence.shim.evidence import read_conduct
+from gpufence.shim.evidence import read_observations
 from gpufence.shim.ledger import DamagedLedgerError, Usage, max_gpus
 
 
@@ -61,7 +61,7 @@ def attempt(
         ledger = folder.read_usage()
     except (DamagedLedgerError, OSError) as error:
         raise DamagedFilesError(error, end.status) from None
-    conduct = read_conduct(folder.evidence_path, ledger.values(), None)
+    observations = read_observations(folder.evidence_path, ledger.values(), None)
     gpus = {
         device: usage
         for device in node.devices
@@ -77,10 +77,10 @@ def attempt(
         peak=sum(usage.peak for usage in gpus.values()),
         gpu_peak=max((usage.peak for usage in gpus.values()), default=0),
         context_estimate=max((node.context_estimates[gpu.model] for gpu in gpus), default=0),
-        refusals=conduct.unmet,
-        largest_refused=conduct.largest_unmet,
+        refusals=observations.unmet,
+        largest_refused=observations.largest_unmet,
         failed=int(end.status != 0),
-        evidence=replace(conduct.evidence, succeeded=int(end.status == 0)),
+        evidence=replace(observations.evidence, succeeded=int(end.status == 0)),
     )
     return Attempt(quota, end, gpus, day)
 

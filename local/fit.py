@@ -27,7 +27,7 @@ def fit(
         largest = largest_quota(node, memory) // MIB * MIB
         # No context fits in less than its estimate, so that need not be tried.
         search = Search(max(0, min(node.context_estimates.values()) - MIB), largest)
-        kind = "simulated GPU" if node.machine else "GPU"
+        kind = node.gpu_noun
         start, attempts = _start_of_input(), list[Attempt]()
         quota: int | None = memory or largest
         while quota:

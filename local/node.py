@@ -29,6 +29,11 @@ class LocalNode:
         self.machine = None if simulate is None else Machine.create(state / "driver", simulate)
         self.nvml, self.devices = _find_gpus(self.machine.library_dir if self.machine else None)
 
+    @property
+    def gpu_noun(self) -> str:
+        """What messages call its GPUs, so that no simulated figure passes for a real one."""
+        return "simulated GPU" if self.machine else "GPU"
+
     @functools.cached_property
     def context_estimates(self) -> dict[str, int]:
         """By model. Of each model the emptiest GPU is probed, since a full one would refuse."""

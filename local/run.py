@@ -18,7 +18,7 @@ def run(
     with signals_held(), local_node(simulate) as node:
         method = Method(min_days=0, largest_gpu=largest_quota(node, memory))
         made = attempt(node, command, memory)
-        kind = "simulated GPU" if node.machine else "GPU"
+        kind = node.gpu_noun
         if not made.gpus:
             tell(f"gpufence: peak 0: the program took no memory on any {kind}.")
             return made.exit.status
@@ -50,9 +50,9 @@ def _advice(made: Attempt, method: Method) -> Iterator[str]:
         advice = replace(advice, reason=doubt, recommended=None, to_try=advice.recommended)
 
     if advice.recommended is None:
-        again = format_quantity((advice.to_try or day.quota) // day.gpus)
         yield f"gpufence: {advice.reason}."
-        if advice.verdict is not Verdict.RAISE:
+        if advice.to_try and advice.verdict is not Verdict.RAISE:
+            again = format_quantity(advice.to_try // day.gpus)
             yield f"gpufence: try --memory {again} to see if less will do. Until then, keep this:"
             yield from request_lines(day.quota, day.gpus)
         return

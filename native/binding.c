@@ -47,10 +47,6 @@ EXPORT int gpufence_ledger_read(int file, struct gpufence_usage usage[GPUFENCE_M
     return error;
 }
 
-static uint64_t bytes_of(uint64_t mib) {
-    return lesser(mib, HELD_MASK) * MIB;
-}
-
 static struct gpufence_evidence summary_of(struct evidence_gpu *copy, uint64_t now) {
     uint64_t open = 0;
     for (int slot = 0; slot < LEDGER_SLOTS; slot++) {
@@ -63,10 +59,10 @@ static struct gpufence_evidence summary_of(struct evidence_gpu *copy, uint64_t n
     return (struct gpufence_evidence){
         .recovered = copy->recovered,
         .open = open,
-        .largest_refused = bytes_of(copy->largest_mib),
-        .largest_possible = bytes_of(copy->largest_possible_mib),
-        .after_look = bytes_of(copy->after_look_mib),
-        .in_one_go = bytes_of(copy->in_one_go_mib),
+        .largest_refused = untrusted_bytes(copy->largest_mib),
+        .largest_possible = untrusted_bytes(copy->largest_possible_mib),
+        .after_look = untrusted_bytes(copy->after_look_mib),
+        .in_one_go = untrusted_bytes(copy->in_one_go_mib),
     };
 }
 

@@ -55,7 +55,7 @@ void ledger_reap(struct ledger_gpu *gpu, int file) {
 
 struct gpufence_usage ledger_usage(const struct ledger_gpu *gpu) {
     struct gpufence_usage usage = {
-        .peak = lesser(gpu->peak_mib, HELD_MASK) * MIB,
+        .peak = untrusted_bytes(gpu->peak_mib),
         .refusals = gpu->refusals,
         .last_refused = gpu->last_refused_bytes,
     };

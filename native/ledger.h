@@ -67,6 +67,11 @@ static inline uint64_t ledger_held(const struct ledger_gpu *gpu) {
     return (ledger_sum(gpu) & HELD_MASK) * MIB;
 }
 
+/* A figure in MiB that a pod may have filled with anything, cut so that it cannot wrap. */
+static inline uint64_t untrusted_bytes(uint64_t mib) {
+    return lesser(mib, HELD_MASK) * MIB;
+}
+
 /* One attempt to add `extra` MiB to `*mine`, which reads `balance`, within `bound` MiB in all. */
 HOT bool ledger_try(struct ledger_gpu *gpu, _Atomic uint64_t *mine, uint64_t balance,
                     uint64_t extra, uint64_t bound) {

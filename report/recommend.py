@@ -37,7 +37,7 @@ class _History:
     namespace: str
     workload: Workload
     records: list[GpuUsage] = field(default_factory=list)
-    lost: int = 0  # Records that are, or may be, its own and cannot be read.
+    unreadable: int = 0  # Records that are, or may be, its own and cannot be read.
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,33 +100,35 @@ async def recommend(
 async def _histories(
     source: Source, period: Period, selector: Selector, chosen: Sequence[str]
 ) -> list[_History]:
-    """Whole ones: a record whose labels do not match still shows what its workload needs."""
+    """The selector picks workloads, not records: each record shows what its workload needs."""
     histories: dict[tuple[str, ...], _History] = {}
 
     def history_of(namespace: str, workload: Workload) -> _History:
         key = (namespace, workload.group, workload.kind, workload.name)
         return histories.setdefault(key, _History(namespace, workload))
 
+    def is_chosen(workload: Workload) -> bool:
+        is_named = not chosen or any(_is_called(workload, name) for name in chosen)
+        return is_named and workload.kind != PROCESS
+
     async for usage in source.history(period, Selector()):
-        history_of(usage.namespace, usage.workload).records.append(usage)
-    for each in source.unreadable:
-        history_of(
-            each.namespace, each.workload or Workload(API_VERSION, KIND, each.name)
-        ).lost += 1
+        if is_chosen(usage.workload):
+            history_of(usage.namespace, usage.workload).records.append(usage)
     # A record that names no workload may be that of any in its namespace.
     nameless = Counter(each.namespace for each in source.unreadable if not each.workload)
     for history in histories.values():
-        history.lost += nameless[history.namespace] if history.records else 0
+        history.unreadable = nameless[history.namespace]
+    for each in source.unreadable:
+        workload = each.workload or Workload(API_VERSION, KIND, each.name)
+        if is_chosen(workload):
+            history_of(each.namespace, workload).unreadable += 1
 
-    def is_wanted(history: _History) -> bool:
-        labels = [usage.template.labels for usage in history.records]
-        return (
-            history.workload.kind != PROCESS
-            and (not labels or any(map(selector.matches, labels)))
-            and (not chosen or any(_is_called(history.workload, name) for name in chosen))
-        )
-
-    wanted = [histories[key] for key in sorted(histories) if is_wanted(histories[key])]
+    wanted = [
+        history
+        for _, history in sorted(histories.items())
+        if not history.records
+        or any(selector.matches(it.template.labels) for it in history.records)
+    ]
     for name in chosen:
         if not any(_is_called(history.workload, name) for history in wanted):
             raise UserError(
@@ -137,11 +139,11 @@ async def _histories(
 
 
 def _recommendation(history: _History, method: Method) -> Recommendation:
-    lost = f"data is missing: {history.lost} unreadable {KIND} left out"
+    lost = f"data is missing: {history.unreadable} unreadable {KIND} left out"
     if not (records := history.records):
         advice = Advice(Verdict.MISSING_DATA, lost)
         return Recommendation(
-            history.namespace, history.workload, Template(), (), advice, history.lost
+            history.namespace, history.workload, Template(), (), advice, history.unreadable
         )
     # A lost node's record says "running" for ever, so the latest day comes first.
     newest = max(records, key=lambda it: (it.days[-1].date, bool(it.running), it.template.created))
@@ -149,11 +151,13 @@ def _recommendation(history: _History, method: Method) -> Recommendation:
     template, in_runs = newest.template, newest.workload.kind not in _SERVICES
     if not template.quota:  # With no request, only its use shows how many GPUs it needs.
         template = replace(template, gpus=max(day.gpus for day in days))
-    gpus, is_complete = max(1, template.gpus), not history.lost
+    gpus, is_complete = max(1, template.gpus), not history.unreadable
     advice = advise(days, template.quota, gpus, method, in_runs=in_runs, is_complete=is_complete)
-    if history.lost:
+    if history.unreadable:
         advice = replace(advice, reason=f"{lost}; {advice.reason}")
-    return Recommendation(newest.namespace, newest.workload, template, days, advice, history.lost)
+    return Recommendation(
+        newest.namespace, newest.workload, template, days, advice, history.unreadable
+    )
 
 
 def _is_called(workload: Workload, name: str) -> bool:

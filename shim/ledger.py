@@ -1,8 +1,10 @@
 """The ledger, through the library's own C code, so that its layout is defined once."""
 
+import contextlib
 import errno
 import functools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -40,9 +42,24 @@ def max_gpus() -> int:
     return int(binding()[1].GPUFENCE_MAX_GPUS)
 
 
-def format_ledger(descriptor: int) -> None:
-    if error := binding()[1].gpufence_ledger_format(descriptor):
+def raise_errno(error: int) -> None:
+    """For what the binding's functions return."""
+    if error:
         raise OSError(error, os.strerror(error))
+
+
+@contextlib.contextmanager
+def opened_untrusted(path: Path) -> Iterator[int]:
+    """A pod may have put a link or a pipe in its file's place."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def format_ledger(descriptor: int) -> None:
+    raise_errno(binding()[1].gpufence_ledger_format(descriptor))
 
 
 def read_ledger(path: Path) -> list[Usage]:
@@ -53,13 +70,10 @@ def read_ledger(path: Path) -> list[Usage]:
     ffi, library = binding()
     figures = ffi.new("struct gpufence_usage[]", max_gpus())
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with opened_untrusted(path) as descriptor:
+            error = library.gpufence_ledger_read(descriptor, figures)
     except OSError as failure:
         raise DamagedLedgerError(f"{path}: {failure.strerror}") from None
-    try:
-        error = library.gpufence_ledger_read(descriptor, figures)
-    finally:
-        os.close(descriptor)
     if error == errno.EPROTONOSUPPORT:
         raise NewerFormatError(
             f"{path}: its format version is a later release's. Upgrade gpufence."

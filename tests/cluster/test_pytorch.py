@@ -34,7 +34,7 @@ def training(name, memory, script, uuid):
     main = container(
         "main",
         memory,
-        command=["python3", "-c", f"{python.LINGER}\nimport os, runpy\n{script}"],
+        command=["python3", "-c", f"{python.WAIT_AT_EXIT}\nimport os, runpy\n{script}"],
         env=[{"name": key, "value": value} for key, value in variables.items()],
         volumeMounts=[
             *({"name": key, "mountPath": f"/{key}", "readOnly": True} for key in folders),
@@ -75,5 +75,10 @@ def test_of_two_pods_on_one_gpu_one_is_refused_at_its_quota_and_the_other_finish
     assert (found["tight"].failed, found["tight"].refusals > 0) == (True, True)
     assert (found["roomy"].evidence.succeeded, found["roomy"].refusals) == (1, 0)
     assert found["roomy"].evidence.recovered > 0
-    selector = f"involvedObject.uid={roomy['metadata']['uid']},type=Warning,source!=kubelet"
-    assert team.api.items("/api/v1/events", fieldSelector=selector) == []
+
+    def warnings_about(about):
+        selector = f"involvedObject.uid={about['metadata']['uid']},type=Warning,source!=kubelet"
+        return team.api.items("/api/v1/events", fieldSelector=selector)
+
+    assert warnings_about(roomy) == []
+    assert reasons.REFUSED in {event["reason"] for event in warnings_about(tight)}

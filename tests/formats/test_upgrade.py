@@ -11,7 +11,7 @@ from gpufence.agent.ledgers import Ledgers
 from gpufence.agent.measuring import Sockets
 from gpufence.agent.store import PodStore
 from gpufence.core.evidence import Evidence
-from gpufence.shim.evidence import Conduct, read_conduct
+from gpufence.shim.evidence import Observations, read_observations
 from gpufence.shim.files import LIBRARY
 from gpufence.shim.folder import PodFolder
 from gpufence.shim.quota import GpuQuota, Quota
@@ -60,15 +60,15 @@ def test_an_old_pod_gets_no_evidence_file_that_its_library_would_leave_empty(tmp
     store.folder("old").create(FIRST_QUOTA)
     assert "evidence" not in files_in(old_pod)
     assert not any("evidence" in str(mount) for mount in store.mounts("old").mounts)
-    assert Ledgers(store).read()["old"].conduct == Conduct(2, 2 * GIB)
+    assert Ledgers(store).read()["old"].observations == Observations(2, 2 * GIB)
 
 
 def test_version_1_of_the_evidence_file(tmp_path, old_pod):
     (old_pod / "evidence").write_bytes(fixture("evidence.hex"))
     ledger, seen = PodFolder(old_pod).read_usage().values(), Evidence(1, 0, 0, 1, 0, GIB, 768 * MIB)
-    assert read_conduct(old_pod / "evidence", ledger, now=5) == Conduct(0, 0, seen)
-    later = Conduct(1, 2 * GIB, replace(seen, largest_possible=2 * GIB))
-    assert read_conduct(old_pod / "evidence", ledger, now=11) == later
+    assert read_observations(old_pod / "evidence", ledger, now=5) == Observations(0, 0, seen)
+    later = Observations(1, 2 * GIB, replace(seen, largest_possible=2 * GIB))
+    assert read_observations(old_pod / "evidence", ledger, now=11) == later
 
 
 async def test_todays_agent_answers_an_old_library(tmp_path, old_pod):

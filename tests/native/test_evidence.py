@@ -4,20 +4,20 @@ import time
 
 import pytest
 
-from gpufence.shim.evidence import read_conduct
+from gpufence.shim.evidence import read_observations
 from tests.native.driver import refused
 from tests.native.pod import GIB, MIB, QUOTA
 from tests.native.puppet import OUT
 
 
-def conduct(pod, seconds_later=0):
+def observations(pod, seconds_later=0):
     ledger = pod.folder.read_usage().values()
     now = None if seconds_later is None else time.monotonic() + seconds_later
-    return read_conduct(pod.folder.evidence_path, ledger, now)
+    return read_observations(pod.folder.evidence_path, ledger, now)
 
 
 def counts(pod, seconds_later=None):
-    found = conduct(pod, seconds_later)
+    found = observations(pod, seconds_later)
     return found.unmet, found.evidence.recovered, found.largest_unmet // MIB
 
 
@@ -74,9 +74,9 @@ def test_only_what_is_taken_after_a_look_at_the_free_memory_counts(pod):
     process = pod.process()
     process.alloc(400 * MIB)
     process.cuMemGetInfo_v2(OUT, OUT)
-    assert conduct(pod).evidence.after_look == 0
+    assert observations(pod).evidence.after_look == 0
     process.alloc(100 * MIB)
-    assert conduct(pod).evidence.after_look == 100 * MIB
+    assert observations(pod).evidence.after_look == 100 * MIB
 
 
 def test_a_look_through_nvml_counts_for_the_pods_other_processes(pod):
@@ -84,7 +84,7 @@ def test_a_look_through_nvml_counts_for_the_pods_other_processes(pod):
     launcher.nvmlInit_v2()
     launcher.nvmlDeviceGetMemoryInfo(launcher.nvmlDeviceGetHandleByIndex_v2(0, OUT), bytes(24))
     pod.process().alloc(100 * MIB)
-    assert conduct(pod).evidence.after_look == 100 * MIB
+    assert observations(pod).evidence.after_look == 100 * MIB
 
 
 @pytest.mark.parametrize(
@@ -99,6 +99,6 @@ def test_without_the_file_the_quota_holds_and_every_refusal_is_unmet(pod, damage
     refuse(process, 300 * MIB)
     process.cuMemFree_v2(cache)
     process.alloc(300 * MIB)
-    assert (counts(pod), conduct(pod).evidence.observed) == ((1, 0, 300), 0)
+    assert (counts(pod), observations(pod).evidence.observed) == ((1, 0, 300), 0)
     process.fill(2 * MIB)
     assert pod.machine.peak() == QUOTA

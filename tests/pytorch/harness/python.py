@@ -11,7 +11,7 @@ from toolchain.zig import ROOT
 
 # PyTorch aborts if its autograd thread wants the interpreter's lock while Python shuts down
 # (pytorch/pytorch#38228). With kernels that take no time, a script can end that soon after a step.
-LINGER = "import atexit, time; atexit.register(time.sleep, 0.25)"
+WAIT_AT_EXIT = "import atexit, time; atexit.register(time.sleep, 0.25)"
 
 
 @functools.cache
@@ -25,7 +25,7 @@ def environment(framework: str = "pytorch") -> dict[str, str]:
         if not (site / "gpufence").exists():
             venv.create(home, symlinks=True, clear=True)
             (site / "gpufence").symlink_to(ROOT)
-        listing, text = site / "cache.pth", "".join(f"{it}\n" for it in (*folders, LINGER))
+        listing, text = site / "cache.pth", "".join(f"{it}\n" for it in (*folders, WAIT_AT_EXIT))
         if not listing.exists() or listing.read_text() != text:  # A running Python may read it.
             listing.write_text(text)
     return os.environ | {
