@@ -3,13 +3,11 @@
  * share memory. This plays one through, with each free put off for as long as it can be. */
 #include "footprint.h"
 
-#include "table.h"
-
 #include <stdlib.h>
 
 struct survey {
-    struct table alive; /* by address; the owner is an account */
-    uint64_t now[MAX_DEVICES], *most;
+    struct footprint *footprint; /* `kept` is what is alive so far */
+    uint64_t alive[MAX_DEVICES];
 };
 
 struct node {
@@ -34,29 +32,37 @@ static void allocate(struct survey *survey, CUgraphNode node) {
     struct account *account = account_at(&allocation.poolProps.location);
     if (!account)
         return;
-    uint64_t bytes = lesser(allocation.bytesize, TOO_MANY_BYTES),
-             *now = &survey->now[account->device];
-    survey->most[account->device] = greater(survey->most[account->device], *now + bytes);
-    if (table_add(&survey->alive, (struct entry){allocation.dptr, bytes, account, 0}))
-        *now += bytes;
+    struct footprint *footprint = survey->footprint;
+    uint64_t bytes = lesser(allocation.bytesize, TOO_MANY_BYTES);
+    uint64_t *alive = &survey->alive[account->device], *most = &footprint->bytes[account->device];
+    *most = greater(*most, *alive + bytes);
+    if (table_add(&footprint->kept, (struct entry){allocation.dptr, bytes, account, 0}))
+        *alive += bytes;
+}
+
+static void release(struct survey *survey, CUgraphNode node) {
+    CUdeviceptr address;
+    struct entry own;
+    if (cuda.cuGraphMemFreeNodeGetParams(node, &address))
+        return;
+    if (table_take(&survey->footprint->kept, address, &own))
+        survey->alive[((struct account *)own.owner)->device] -= own.bytes;
+    else
+        table_add(&survey->footprint->freed, (struct entry){.key = address});
 }
 
 static void run(struct survey *survey, const struct node *node) {
-    CUdeviceptr address;
     CUgraph child;
-    struct entry freed;
     if (node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
         allocate(survey, node->handle);
-    else if (node->type == CU_GRAPH_NODE_TYPE_MEM_FREE &&
-             !cuda.cuGraphMemFreeNodeGetParams(node->handle, &address) &&
-             table_take(&survey->alive, address, &freed))
-        survey->now[((struct account *)freed.owner)->device] -= freed.bytes;
+    else if (node->type == CU_GRAPH_NODE_TYPE_MEM_FREE)
+        release(survey, node->handle);
     else if (node->type == CU_GRAPH_NODE_TYPE_GRAPH &&
              !cuda.cuGraphChildGraphNodeGetGraph(node->handle, &child))
         play(survey, child);
 }
 
-/* NULL if none of the graph's nodes can allocate, as in most. */
+/* NULL if none of the graph's nodes can allocate or free, as in most. */
 static struct node *nodes_of(CUgraph graph, size_t *count) {
     if (cuda.cuGraphGetNodes(graph, NULL, count) || !*count)
         return NULL;
@@ -68,6 +74,7 @@ static struct node *nodes_of(CUgraph graph, size_t *count) {
         nodes[i].handle = handles[i];
         cuda.cuGraphNodeGetType(handles[i], &nodes[i].type);
         matters |= nodes[i].type == CU_GRAPH_NODE_TYPE_MEM_ALLOC ||
+                   nodes[i].type == CU_GRAPH_NODE_TYPE_MEM_FREE ||
                    nodes[i].type == CU_GRAPH_NODE_TYPE_GRAPH;
     }
     free(handles);
@@ -136,29 +143,38 @@ static void play_in_order(struct survey *survey, struct node *nodes, size_t coun
     }
 }
 
+/* With no order known, no two allocations can be added up. But each must fit by itself. */
+static void play_apart(struct footprint *whole, const struct node *nodes, size_t count) {
+    for (const struct node *node = nodes; node < nodes + count; node++) {
+        struct footprint alone = {0};
+        run(&(struct survey){.footprint = &alone}, node);
+        for (int device = 0; device < MAX_DEVICES; device++)
+            whole->bytes[device] = greater(whole->bytes[device], alone.bytes[device]);
+        footprint_drop(&alone);
+    }
+}
+
 static void play(struct survey *survey, CUgraph graph) {
     size_t count = 0;
     struct node *nodes = nodes_of(graph, &count);
     struct edge *edges = nodes ? join(graph, nodes, count) : NULL;
     if (edges)
         play_in_order(survey, nodes, count);
-    else /* With no order known, no two can be added up. But each must fit by itself. */
-        for (size_t i = 0; nodes && i < count; i++) {
-            struct survey alone = {.most = survey->most};
-            run(&alone, &nodes[i]);
-            free(alone.alive.entries);
-        }
+    else if (nodes)
+        play_apart(survey->footprint, nodes, count);
     free(edges);
     free(nodes);
 }
 
-bool footprint_of(CUgraph graph, uint64_t bytes[MAX_DEVICES]) {
-    struct survey survey = {.most = bytes};
-    play(&survey, graph);
-    free(survey.alive.entries);
-
-    bool allocates = false;
+bool footprint_of(CUgraph graph, struct footprint *footprint) {
+    play(&(struct survey){.footprint = footprint}, graph);
+    bool matters = footprint->freed.entries;
     for (int device = 0; device < MAX_DEVICES; device++)
-        allocates |= bytes[device] > 0;
-    return allocates;
+        matters |= footprint->bytes[device] > 0;
+    return matters;
+}
+
+void footprint_drop(struct footprint *footprint) {
+    free(footprint->kept.entries);
+    free(footprint->freed.entries);
 }

@@ -1,7 +1,15 @@
-/* The least memory that a graph can need on each GPU when it runs. */
+/* The memory that a graph needs when it runs, and what it leaves allocated. */
 #pragma once
 
 #include "account.h"
+#include "table.h"
 
-/* Fills in bytes by device, which must start at zero. False if the graph allocates nothing. */
-bool footprint_of(CUgraph graph, uint64_t bytes[MAX_DEVICES]);
+struct footprint {
+    uint64_t bytes[MAX_DEVICES]; /* the least that it can need on each GPU */
+    struct table kept;           /* what it allocates and does not free; the owner is an account */
+    struct table freed;          /* the addresses that it frees of what other graphs have kept */
+};
+
+/* Fills in a footprint that starts as zeros. False if the graph neither allocates nor frees. */
+bool footprint_of(CUgraph graph, struct footprint *footprint);
+void footprint_drop(struct footprint *footprint);

@@ -39,6 +39,12 @@ DETOUR void pool_enter(struct pool *pool, uint64_t address, uint64_t bytes) {
     }
 }
 
+void pool_record(struct pool *pool, uint64_t address, uint64_t bytes) {
+    pool->allocated += bytes;
+    table_add(&allocations, (struct entry){address, bytes, pool, POOLED});
+    pool_enter(pool, address, bytes);
+}
+
 DETOUR void pool_leave(struct pool *pool, uint64_t address, uint64_t bytes) {
     uint64_t first = step_at(pool, address), last = step_at(pool, address + bytes - 1);
     leave_step(pool, first);
@@ -62,9 +68,8 @@ static struct span *gaps_of(const struct pool *pool, size_t *count) {
     size_t found = 0;
     lock(&process_lock);
     struct span *spans = malloc((allocations.mask + 2) * sizeof *spans);
-    for (size_t i = 0; spans && allocations.entries && i <= allocations.mask; i++) {
-        const struct entry *each = &allocations.entries[i];
-        if (each->key && each->owner == pool)
+    FOR_EACH_ENTRY(each, &allocations) {
+        if (spans && each->owner == pool)
             spans[found++] = (struct span){each->key, each->key + each->bytes};
     }
     unlock(&process_lock);

@@ -7,7 +7,8 @@
 
 #include "pool.h"
 
-/* These two need process_lock. */
+/* These three need process_lock. The first records a new allocation, so that its free is seen. */
+void pool_record(struct pool *pool, uint64_t address, uint64_t bytes);
 DETOUR void pool_enter(struct pool *pool, uint64_t address, uint64_t bytes);
 DETOUR void pool_leave(struct pool *pool, uint64_t address, uint64_t bytes);
 

@@ -21,6 +21,11 @@ struct table {
     uint64_t room; /* how many more entries fit before it must grow */
 };
 
+#define FOR_EACH_ENTRY(each, table)                                                                \
+    for (const struct entry *each = (table)->entries;                                              \
+         each && each <= (table)->entries + (table)->mask; each++)                                 \
+        if (each->key)
+
 /* Removes every entry of one owner, and shows each to `removed` first. */
 void table_sweep(struct table *table, const void *owner, void (*removed)(const struct entry *));
 

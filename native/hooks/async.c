@@ -71,10 +71,8 @@ static CUresult order_close(const struct order *order, CUresult result, const CU
         pool_trim(pool, before);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     } else if (allocated) {
-        pool->allocated += bytes;
         lock(&process_lock);
-        table_add(&allocations, (struct entry){*address, bytes, pool, POOLED});
-        pool_enter(pool, *address, bytes);
+        pool_record(pool, *address, bytes);
         unlock(&process_lock);
         if (grown)
             account_note_peak(pool->account);

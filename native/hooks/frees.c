@@ -74,7 +74,8 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     FREE(address, cuMemFree_v2(address));
 }
 
-/* Under capture only a graph's own allocations can be freed, and those are not in the table. */
+/* Under capture only a graph's allocations can be freed. One that an earlier launch has left is
+ * taken for freed from then on, before the new graph has run. */
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     FREE(address, cuMemFreeAsync(address, stream));
 }

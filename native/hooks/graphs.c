@@ -1,40 +1,46 @@
 /* A graph's allocation nodes take no memory until it is uploaded or launched. A launch cannot be
  * taken back, but an upload can, so a graph that needs new memory is uploaded first. */
 #include "../admit.h"
+#include "../allocation.h"
 #include "../footprint.h"
-#include "../pool.h"
-#include "../table.h"
+#include "../pool_layout.h"
 
 #include <stdlib.h>
 
 /* What an executable graph allocates. Most allocate nothing, and have no record. */
 struct needs {
-    uint64_t bytes[MAX_DEVICES];
+    struct footprint footprint;
     uint64_t devices;
 };
 
 static struct table graphs;
+
+static void drop(struct needs *needs) {
+    if (needs)
+        footprint_drop(&needs->footprint);
+    free(needs);
+}
 
 static void forget(CUgraphExec graph) {
     struct entry taken = {0};
     lock(&process_lock);
     table_take(&graphs, (uintptr_t)graph, &taken);
     unlock(&process_lock);
-    free(taken.owner);
+    drop(taken.owner);
 }
 
 static void study(CUgraphExec executable, CUgraph graph) {
     forget(executable);
     struct needs *needs = calloc(1, sizeof *needs);
-    bool kept = needs && footprint_of(graph, needs->bytes);
+    bool kept = needs && footprint_of(graph, &needs->footprint);
     for (uint64_t device = 0; kept && device < MAX_DEVICES; device++)
-        if (needs->bytes[device])
+        if (needs->footprint.bytes[device])
             needs->devices = device + 1;
     lock(&process_lock);
     kept = kept && table_add(&graphs, (struct entry){.key = (uintptr_t)executable, .owner = needs});
     unlock(&process_lock);
     if (!kept)
-        free(needs);
+        drop(needs);
 }
 
 #define STUDY(call, executable)                                                                    \
@@ -74,12 +80,48 @@ CUresult cuGraphExecDestroy(CUgraphExec graph) {
     return cuda.cuGraphExecDestroy(graph);
 }
 
+/* What other graphs have left allocated on the pool's device. Needs pools_lock. */
+static uint64_t left_by_others(const struct pool *pool, const struct footprint *footprint) {
+    lock(&process_lock);
+    uint64_t left = pool->allocated;
+    FOR_EACH_ENTRY(own, &footprint->kept) {
+        if (table_owner(&allocations, own->key) == pool)
+            left = minus(left, own->bytes);
+    }
+    unlock(&process_lock);
+    return lesser(left, pool->charged);
+}
+
+/* A launch leaves allocations in the device's graph memory, and may free those of earlier ones. */
+static void record_launch(const struct footprint *footprint) {
+    lock(&pools_lock);
+    lock(&process_lock);
+    struct entry freed;
+    FOR_EACH_ENTRY(each, &footprint->freed) {
+        const struct entry *known = table_find(&allocations, each->key);
+        if (known && known->tag == POOLED && table_take(&allocations, each->key, &freed)) {
+            ((struct pool *)freed.owner)->allocated -= freed.bytes;
+            pool_leave(freed.owner, freed.key, freed.bytes);
+        }
+    }
+    FOR_EACH_ENTRY(each, &footprint->kept) {
+        struct pool *pool = pool_of_graphs(each->owner);
+        if (pool && !table_find(&allocations, each->key))
+            pool_record(pool, each->key, each->bytes);
+    }
+    unlock(&process_lock);
+    unlock(&pools_lock);
+}
+
 /* The least that the device's graph memory must grow by. More is caught after the upload. */
-static bool reserve(struct account *account, uint64_t bytes, struct pool **pool,
+static bool reserve(struct account *account, const struct footprint *footprint, struct pool **pool,
                     uint64_t *reserved) {
     lock(&pools_lock);
     *pool = pool_of_graphs(account);
-    *reserved = *pool ? round_up(minus(bytes, (*pool)->charged), BLOCK) : 0;
+    if (*pool) {
+        uint64_t bytes = footprint->bytes[account->device] + left_by_others(*pool, footprint);
+        *reserved = round_up(minus(bytes, (*pool)->charged), BLOCK);
+    }
     unlock(&pools_lock);
     return *pool && admit_slowly(account, *reserved, *pool);
 }
@@ -101,14 +143,14 @@ static bool settle(struct pool *pool, uint64_t reserved) {
 /* Reserves on each device from this one on, uploads, and settles on the way back. */
 static CUresult upload_from(uint64_t device, const struct needs *needs, CUgraphExec graph,
                             CUstream stream) {
-    while (device < needs->devices && !needs->bytes[device])
+    while (device < needs->devices && !needs->footprint.bytes[device])
         device++;
     if (device == needs->devices)
         return cuda.cuGraphUpload(graph, stream);
 
     struct pool *pool;
     uint64_t reserved;
-    if (!reserve(&accounts[device], needs->bytes[device], &pool, &reserved))
+    if (!reserve(&accounts[device], &needs->footprint, &pool, &reserved))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = upload_from(device + 1, needs, graph, stream);
     return settle(pool, reserved) ? result : CUDA_ERROR_OUT_OF_MEMORY;
@@ -141,8 +183,10 @@ static CUresult launch(CUgraphExec graph, CUstream stream) {
     if (!needs || is_capturing(stream))
         return cuda.cuGraphLaunch(graph, stream);
     CUresult result = upload_from(0, needs, graph, stream) ?: cuda.cuGraphLaunch(graph, stream);
+    if (!result)
+        record_launch(&needs->footprint);
     FOR_EACH_ACCOUNT(account) {
-        if (needs->bytes[account->device])
+        if (needs->footprint.bytes[account->device])
             pools_refresh(account);
     }
     return result;

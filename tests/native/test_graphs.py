@@ -6,7 +6,7 @@ from tests.native.driver import CAPTURE_GLOBAL, graph_that_allocates, instantiat
 from tests.native.pod import CONTEXT, GIB, MIB, QUOTA
 from tests.native.puppet import OUT, OUT_OF_MEMORY
 
-UPLOAD = 2
+AUTO_FREE_ON_LAUNCH, UPLOAD = 1, 2
 
 
 def captured(process, *steps):
@@ -74,7 +74,54 @@ def test_what_an_earlier_launch_left_allocated_counts_against_the_next(pod):
     process.cuGraphLaunch(instantiate(process, captured(process, 400 * MIB)), 0)
     with refused():
         process.cuGraphLaunch(instantiate(process, captured(process, 400 * MIB)), 0)
-    assert pod.machine.held() == CONTEXT + 400 * MIB
+    assert pod.machine.held() == pod.machine.peak() == CONTEXT + 400 * MIB
+
+
+def keeping(process, size, flags=0):
+    """An executable that leaves that much allocated, and the address."""
+    stream = process.cuStreamCreate(OUT, 1)
+    process.cuStreamBeginCapture_v2(stream, CAPTURE_GLOBAL)
+    address = process.cuMemAllocAsync(OUT, size, stream)
+    graph = process.cuStreamEndCapture(stream, OUT)
+    return process.cuGraphInstantiateWithFlags(OUT, graph, flags), address
+
+
+def free_in_a_graph(process, address):
+    graph = process.cuGraphCreate(OUT, 0)
+    process.cuGraphAddMemFreeNode(OUT, graph, 0, 0, address)
+    process.cuGraphLaunch(instantiate(process, graph), 0)
+
+
+@pytest.mark.parametrize(
+    "free",
+    [
+        lambda process, address: process.cuMemFree_v2(address),
+        lambda process, address: process.cuMemFreeAsync(address, 0),
+        free_in_a_graph,
+    ],
+)
+def test_what_a_graph_left_counts_until_it_is_freed_even_once_the_graph_is_gone(pod, free):
+    process = pod.process()
+    (first, address), (second, _) = keeping(process, 400 * MIB), keeping(process, 400 * MIB)
+    process.cuGraphLaunch(first, 0)
+    process.cuGraphExecDestroy(first)
+    with refused():
+        process.cuGraphLaunch(second, 0)
+    free(process, address)
+    process.cuGraphLaunch(second, 0)
+    assert pod.machine.peak() == CONTEXT + 400 * MIB
+
+
+def test_a_graph_needs_no_room_for_what_it_left_itself_but_does_once_that_is_freed(pod):
+    process = pod.process()
+    first, address = keeping(process, 400 * MIB, AUTO_FREE_ON_LAUNCH)
+    for _ in range(3):
+        process.cuGraphLaunch(first, 0)
+    process.cuMemFree_v2(address)
+    process.cuGraphLaunch(keeping(process, 400 * MIB)[0], 0)
+    with refused():
+        process.cuGraphLaunch(first, 0)
+    assert pod.machine.peak() == CONTEXT + 400 * MIB
 
 
 @pytest.mark.parametrize("function", ["cuGraphInstantiate", "cuGraphInstantiate_v2"])
