@@ -144,8 +144,11 @@ def assert_all_are_named(notices, namespace):
 @pytest.mark.parametrize("command", ["top", "report", "recommend"])
 def test_a_malformed_or_newer_object_is_named_and_hides_no_other(cluster, littered, command):
     document, notices = found(cluster.kubeconfig, command, "-n", littered)
-    readable = [item for item in document["items"] if item.get("verdict") != "missing-data"]
-    assert [item["workload"] for item in readable] == ["deployment/sound"]
+    # recommend gives each unreadable record a row, which says that its data is missing.
+    missing = ["deployment/bad", "deployment/deep", "deployment/newer"] * (command == "recommend")
+    items = sorted(document["items"], key=lambda item: item["workload"])
+    assert [item["workload"] for item in items] == [*missing, "deployment/sound"]
+    assert [it["workload"] for it in items if it.get("verdict") == "missing-data"] == missing
     assert_all_are_named(notices, littered)
 
 
