@@ -16,7 +16,7 @@ from toolchain import native, sim  # noqa: E402
 
 warnings.filterwarnings("ignore", "Editable installation")
 
-FOLDERS = "agent cli core kube local report scheduler service shim sim webhook".split()  # noqa: SIM905
+FOLDERS = "agent cli core doctor kube local report scheduler service shim sim webhook".split()  # noqa: SIM905
 
 
 class BuildWithLibraries(build_py):

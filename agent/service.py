@@ -6,23 +6,23 @@ from pathlib import Path
 
 from prometheus_client import REGISTRY
 
-from gpufence.agent import driver_limit
-from gpufence.agent.admissions import Admissions
-from gpufence.agent.allocator import Allocator
-from gpufence.agent.enforcement import no_driver_limit
-from gpufence.agent.grants import Granter
-from gpufence.agent.hardware import Hardware
-from gpufence.agent.measuring import Sockets
-from gpufence.agent.metrics import UsageMetrics
-from gpufence.agent.observer import Observer, Pace
-from gpufence.agent.offer import Offer
-from gpufence.agent.ownership import Ownership
-from gpufence.agent.pending import PendingQuotas
-from gpufence.agent.plugin import DevicePlugin
-from gpufence.agent.roster import Roster
-from gpufence.agent.store import PodStore
-from gpufence.agent.upkeep import Upkeep
-from gpufence.agent.watchdog import Rules
+from gpufence.agent.admission.admissions import Admissions
+from gpufence.agent.admission.allocator import Allocator
+from gpufence.agent.admission.grants import Granter
+from gpufence.agent.admission.offer import Offer
+from gpufence.agent.admission.ownership import Ownership
+from gpufence.agent.admission.pending import PendingQuotas
+from gpufence.agent.admission.plugin import DevicePlugin
+from gpufence.agent.admission.upkeep import Upkeep
+from gpufence.agent.hardware.gpus import Hardware
+from gpufence.agent.node_pods import NodePods
+from gpufence.agent.quota import driver_limit
+from gpufence.agent.quota.enforcement import no_driver_limit
+from gpufence.agent.quota.sockets import Sockets
+from gpufence.agent.quota.store import PodStore
+from gpufence.agent.quota.watchdog import Rules
+from gpufence.agent.usage.metrics import UsageMetrics
+from gpufence.agent.usage.observer import Observer, Pace
 from gpufence.kube.cache import Cache
 from gpufence.kube.client import Client
 from gpufence.kube.events import Events
@@ -51,7 +51,7 @@ async def run_agent(client: Client, settings: Settings) -> None:
     events = Events(client, "gpufence-agent", node)
     store = PodStore(settings.state_dir, LIBRARY)
     hardware = Hardware(granter.driver, settings.state_dir, settings.headroom)
-    roster, sockets = Roster(client, node), Sockets(hardware.processes)
+    node_pods, sockets = NodePods(client, node), Sockets(hardware.processes)
     nodes = Cache(client, NODES, fields=f"metadata.name={node}")
 
     def warn_of_no_limit(message: str) -> None:
@@ -64,7 +64,7 @@ async def run_agent(client: Client, settings: Settings) -> None:
         node,
         events,
         hardware=hardware,
-        roster=roster,
+        node_pods=node_pods,
         store=store,
         sockets=sockets,
         spool=settings.state_dir / "history.json",
@@ -72,7 +72,7 @@ async def run_agent(client: Client, settings: Settings) -> None:
         pace=settings.pace,
         hold_on=limits.hold_on if settings.driver_limit else no_driver_limit,
     )
-    REGISTRY.register(UsageMetrics(node, observer, hardware, roster))
+    REGISTRY.register(UsageMetrics(node, observer, hardware, node_pods))
     offer = Offer(hardware, Ownership(settings.kubelet_dir), granter.way, lambda: nodes.get(node))
     admissions = Admissions(
         client, node, settings.kubelet_dir, store, settings.rules.audit, observer.welcome
@@ -80,7 +80,7 @@ async def run_agent(client: Client, settings: Settings) -> None:
     pending = PendingQuotas(admissions, hardware, events)
     allocator = Allocator(admissions, offer, granter, pending.wake)
     plugin = DevicePlugin(settings.kubelet_dir, allocator.allocate)
-    upkeep = Upkeep(allocator, roster, events)
+    upkeep = Upkeep(allocator, node_pods, events)
     probes = probe_app("agent", lambda: plugin.registered.is_set() and upkeep.offering)
     async with serve(probes, None, settings.probe_port), aclosing(sockets):
         await run_together(
@@ -89,7 +89,7 @@ async def run_agent(client: Client, settings: Settings) -> None:
             upkeep.run(nodes.synced, plugin.registered),
             pending.run(),
             nodes.run(),
-            roster.cache.run(),
+            node_pods.cache.run(),
             observer.run(),
             events.run(),
             *([limits.run()] if settings.driver_limit else []),

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from gpufence.agent.observer import Pace
+from gpufence.agent.usage.observer import Pace
 from gpufence.core.usage import KEEP_DAYS
 from gpufence.core.usage_format import decode_usage, encode_usage
 from gpufence.kube.usages import USAGES

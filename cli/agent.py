@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
-from gpufence.agent.answer import Answer, Mount
-from gpufence.agent.driver import DriverRoot
-from gpufence.agent.grants import Granter, Way
-from gpufence.agent.observer import Pace
+from gpufence.agent.admission.edits import ContainerEdits, Mount
+from gpufence.agent.admission.grants import Granter, Way
+from gpufence.agent.hardware.driver import DriverRoot
+from gpufence.agent.quota.watchdog import Policy, Rules
 from gpufence.agent.service import Settings, run_agent
-from gpufence.agent.watchdog import Policy, Rules
+from gpufence.agent.usage.observer import Pace
 from gpufence.cli.options import cluster_options, service_options
 from gpufence.core.quantity import format_quantity, parse_memory
 from gpufence.core.raw import about
@@ -134,7 +134,7 @@ def command(
     pace = Pace(write_seconds=history_write_seconds)
     mounts = (Mount(Path(source), path, writable=True) for path, source in container_mount.items())
     driver = DriverRoot(driver_root, driver_mount or driver_root)
-    granter = Granter(Way(grant), driver, cdi_dir, Answer(container_env, tuple(mounts)))
+    granter = Granter(Way(grant), driver, cdi_dir, ContainerEdits(container_env, tuple(mounts)))
     settings = Settings(
         node, kubelet_dir, state_dir, spare, granter, rules, pace, probe_port, driver_limit
     )

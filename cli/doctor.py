@@ -5,9 +5,9 @@ import asyncio
 import click
 
 from gpufence.cli.options import cluster_options
+from gpufence.doctor.checkup import check_up
+from gpufence.doctor.findings import Finding, Verdict, any_failed
 from gpufence.kube.config import connect
-from gpufence.kube.doctor.checkup import check_up
-from gpufence.kube.doctor.findings import Finding, Verdict, any_failed
 
 _COLOURS = {Verdict.OK: "green", Verdict.WARNING: "yellow", Verdict.FAILED: "red"}
 

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from gpufence.agent.records import expire
+from gpufence.agent.history.records import expire
 from gpufence.cli.options import cluster_options
 from gpufence.core.usage import KEEP_DAYS
 from gpufence.core.usage_days import MAX_DAYS

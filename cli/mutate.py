@@ -7,9 +7,9 @@ from gpufence.core import names
 from gpufence.core.errors import UserError
 from gpufence.core.quantity import parse_memory
 from gpufence.core.raw import about
-from gpufence.webhook.manifests import read_manifests
+from gpufence.local.manifests.mutation import as_json, as_yaml, mutate_documents
+from gpufence.local.manifests.reading import read_manifests
 from gpufence.webhook.mutation import Settings
-from gpufence.webhook.offline import as_json, as_yaml, mutate_documents
 
 
 @click.command(

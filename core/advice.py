@@ -35,7 +35,7 @@ class Verdict(StrEnum):
     SET = "set"  # It has no request yet.
     TRY = "try"
     KEEP = "keep"
-    TAKES_A_SHARE = "takes-a-share"
+    SIZES_ITSELF = "takes-a-share"
     IDLE = "idle"
     MIXED = "mixed"
     MISSING_DATA = "missing-data"
@@ -157,7 +157,7 @@ class _Adviser:
         if self.quota and (trials := self_sizing.proof(self.days)):
             before = trials[1].quota * self.gpus
             back = before if before > self.quota else None
-            return Advice(Verdict.TAKES_A_SHARE, self_sizing.describe(*trials), to_try=back)
+            return Advice(Verdict.SIZES_ITSELF, self_sizing.describe(*trials), to_try=back)
         if lack := self._missing_history(self.current):
             return Advice(Verdict.THIN_DATA, lack)
         return None

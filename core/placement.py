@@ -14,7 +14,7 @@ _FULL = 1_000_000
 
 
 def place(request: Request, gpus: Sequence[Gpu]) -> Assignment:
-    """The best GPUs by the request's policy, or `NoRoomError`. Books nothing: see `gpu.book`."""
+    """The best GPUs by the request's policy, or `NoRoomError`. Reading nothing: see `gpu.book`."""
     assert not request.nvidia, "NVIDIA's device plugin picks this pod's GPUs: see nvidia_placed"
     chosen = choose(request, gpus)
     if not chosen:

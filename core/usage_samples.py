@@ -153,7 +153,7 @@ class Totals:
         )
 
     def part(self, start: int, end: int, whole: int) -> "Totals":
-        """The share from `start` to `end` out of `whole`. Adjacent parts add up exactly."""
+        """The part from `start` to `end` out of `whole`. Adjacent parts add up exactly."""
         if not whole:
             return Totals()
         figures = (self.seconds, self.asked, self.used, self.overhead, self.busy, self.busy_known)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
-from gpufence.agent.nvml import Device
+from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.core.errors import UserError
 from gpufence.core.quantity import format_quantity, humanize
 from gpufence.core.usage_days import Day

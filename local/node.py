@@ -7,9 +7,10 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpufence.agent.context_probe import measure_context
-from gpufence.agent.measuring import serve_measurements
-from gpufence.agent.nvml import Device, Nvml, NvmlError
+from gpufence.agent.hardware.context_probe import measure_context
+from gpufence.agent.hardware.nvml import Nvml, NvmlError
+from gpufence.agent.hardware.nvml_devices import Device
+from gpufence.agent.quota.sockets import serve_measurements
 from gpufence.core import names
 from gpufence.core.errors import UserError
 from gpufence.local.background import in_background

@@ -21,7 +21,7 @@ static bool reserve(struct account *account, uint64_t bytes) {
         unlock(&process_lock);
         if (reserved || !fits)
             return reserved;
-        ledger_strike_claims(account->shared);
+        ledger_strike_bids(account->shared);
         sched_yield();
     }
     return false;

@@ -14,11 +14,11 @@ enum fault file_check(int file, const struct file_format *format) {
     return lseek(file, 0, SEEK_END) == (off_t)format->size ? NO_FAULT : IS_DAMAGED;
 }
 
-void ledger_strike_claims(struct ledger_gpu *gpu) {
+void ledger_strike_bids(struct ledger_gpu *gpu) {
     for (uint64_t slot = 0; slot < ledger_slots_used(gpu); slot++) {
         uint64_t balance = gpu->balances[slot];
-        if (balance & CLAIM_MASK)
-            atomic_compare_exchange_strong(&gpu->balances[slot], &balance, balance & ~CLAIM_MASK);
+        if (balance & BID_MASK)
+            atomic_compare_exchange_strong(&gpu->balances[slot], &balance, balance & ~BID_MASK);
     }
 }
 

@@ -1,9 +1,9 @@
 /* The ledger: one file, mapped by every process of a pod, that says who holds how much.
  *
- * A process has a slot, and in it one word per GPU. To take memory it writes a claim into its
- * word, adds up all the words, and if they fit, turns the claim into held memory with a
- * compare-and-swap. Of two rivals, the later sees the earlier's claim, so both cannot pass the
- * quota. A rival may strike out a claim that is in its way, which fails that swap. So nobody ever
+ * A process has a slot, and in it one word per GPU. To take memory it writes a bid into its
+ * word, adds up all the words, and if they fit, turns the bid into held memory with a
+ * compare-and-swap. Of two rivals, the later sees the earlier's bid, so both cannot pass the
+ * quota. A rival may strike out a bid that is in its way, which fails that swap. So nobody ever
  * waits, and a process may die or stop at any instruction.
  */
 #pragma once
@@ -13,12 +13,12 @@
 
 enum { LEDGER_SLOTS = 1024 };
 
-/* A balance is, from the low bits: MiB held, MiB claimed, and how often the slot has changed hands.
+/* A balance is, from the low bits: MiB held, MiB bid, and how often the slot has changed hands.
  * Adding whole balances therefore sums the first two at once. */
-enum { CLAIM_SHIFT = 24, TENURE_SHIFT = 50 };
-#define HELD_MASK (((uint64_t)1 << CLAIM_SHIFT) - 1)
+enum { BID_SHIFT = 24, TENURE_SHIFT = 50 };
+#define HELD_MASK (((uint64_t)1 << BID_SHIFT) - 1)
 #define TENURE_MASK (~(uint64_t)0 << TENURE_SHIFT)
-#define CLAIM_MASK (~(HELD_MASK | TENURE_MASK))
+#define BID_MASK (~(HELD_MASK | TENURE_MASK))
 
 struct ledger_gpu {
     _Atomic uint64_t slots_used; /* no later slot has ever held anything */
@@ -75,11 +75,11 @@ static inline uint64_t untrusted_bytes(uint64_t mib) {
 /* One attempt to add `extra` MiB to `*mine`, which reads `balance`, within `bound` MiB in all. */
 HOT bool ledger_try(struct ledger_gpu *gpu, _Atomic uint64_t *mine, uint64_t balance,
                     uint64_t extra, uint64_t bound) {
-    uint64_t claim = balance + (extra << CLAIM_SHIFT);
-    *mine = claim;
+    uint64_t bid = balance + (extra << BID_SHIFT);
+    *mine = bid;
     uint64_t sum = ledger_sum(gpu);
-    if (likely((sum & HELD_MASK) + ((sum & CLAIM_MASK) >> CLAIM_SHIFT) <= bound &&
-               atomic_compare_exchange_strong(mine, &claim, balance + extra)))
+    if (likely((sum & HELD_MASK) + ((sum & BID_MASK) >> BID_SHIFT) <= bound &&
+               atomic_compare_exchange_strong(mine, &bid, balance + extra)))
         return true;
     *mine = balance;
     return false;
@@ -87,7 +87,7 @@ HOT bool ledger_try(struct ledger_gpu *gpu, _Atomic uint64_t *mine, uint64_t bal
 
 /* Looks at the file's header and size. */
 enum fault file_check(int file, const struct file_format *format);
-void ledger_strike_claims(struct ledger_gpu *gpu);
+void ledger_strike_bids(struct ledger_gpu *gpu);
 void ledger_raise(_Atomic uint64_t *figure, uint64_t value);
 /* Whether a process holds the slot. `file` is any descriptor of the ledger. */
 bool ledger_slot_is_alive(int file, uint64_t slot);

@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { VERSION = 1, LONGEST_FILE = 4096, PATIENCE_SECONDS = 60, LOOK_EVERY_MS = 10 };
+enum { VERSION = 1, LONGEST_FILE = 4096, WAIT_SECONDS = 60, LOOK_EVERY_MS = 10 };
 
 static bool parse_gpu(struct text *text, struct gpu_quota *gpu) {
     return text_word(text, gpu->uuid, sizeof gpu->uuid) && text_skip(text, " limit ") &&
@@ -62,10 +62,10 @@ static time_t written_at(const char *folder, const char *name) {
 }
 
 bool quota_await(const char *folder) {
-    uint64_t deadline = now_ms() + PATIENCE_SECONDS * 1000; /* should the clock be set back */
+    uint64_t deadline = now_ms() + WAIT_SECONDS * 1000; /* should the clock be set back */
     time_t marked;
     while ((marked = written_at(folder, "pending")) >= 0 && written_at(folder, "quota") < 0) {
-        if (time(NULL) - marked >= PATIENCE_SECONDS || now_ms() >= deadline)
+        if (time(NULL) - marked >= WAIT_SECONDS || now_ms() >= deadline)
             return false;
         poll(NULL, 0, LOOK_EVERY_MS);
     }

@@ -84,7 +84,7 @@ async def recommend(
             "a request under TRY is an experiment, and no patch applies it. "
             "Set it where a failure would do no harm, and run this again in a week."
         )
-    if any(each.advice.verdict is Verdict.TAKES_A_SHARE for each in found):
+    if any(each.advice.verdict is Verdict.SIZES_ITSELF for each in found):
         remarks.append(
             "the peak of a program that sizes itself does not show its need. "
             "Choose its request from its own settings."

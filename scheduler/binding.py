@@ -14,7 +14,7 @@ from gpufence.scheduler.cluster import Cluster, Reservation, Stage
 from gpufence.scheduler.leadership import Leadership
 from gpufence.scheduler.nodes import Claim
 from gpufence.scheduler.pods import Pod, read_pod
-from gpufence.scheduler.touch import touch
+from gpufence.scheduler.version_bump import bump_version
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Binder:
         for attempts_left in reversed(range(_ATTEMPTS)):
             pod = pod or _if_same(await self._client.find(PODS, name, namespace), uid)
             if pod is None or pod.node:
-                self._cluster.withdraw_advice(uid)
+                self._cluster.cancel_choice(uid)
                 raise UserError("the pod is gone, or bound already")
             try:
                 await self._attempt(pod, node)
@@ -55,7 +55,7 @@ class Binder:
         """
         limit = time.monotonic() - seconds
         for reservation in [r for r in self._cluster.reservations.values() if r.since <= limit]:
-            if reservation.stage is Stage.ADVISED:
+            if reservation.stage is Stage.CHOSEN:
                 self._cluster.cancel(reservation)
             elif reservation.stage is Stage.SENT and self._cluster.is_open(reservation):
                 await self._settle(reservation)
@@ -93,7 +93,7 @@ class Binder:
         try:
             now = _if_same(await self._client.find(PODS, pod.name, pod.namespace), pod.uid)
             if now and now.version == pod.version:  # The Binding could still land.
-                now = _if_same(await touch(self._client, pod), pod.uid)
+                now = _if_same(await bump_version(self._client, pod), pod.uid)
         except KubeError as error:
             log.warning("bind not settled; room kept", extra={"pod": str(pod), "error": error})
             return ""

@@ -23,7 +23,7 @@ Group = list[str]  # Names of nodes with the same hardware.
 
 
 class Stage(Enum):
-    ADVISED = auto()  # Filter named this node alone, so a bind should follow.
+    CHOSEN = auto()  # Filter named this node alone, so a bind should follow.
     BINDING = auto()
     SENT = auto()  # The Binding has, or may have, been written.
 
@@ -59,7 +59,7 @@ class Cluster:
 
     def put_node(self, node: Node) -> None:
         old, self.nodes[node.name] = self.nodes.get(node.name), node
-        if not old or _outline(old) != _outline(node):
+        if not old or _reach_inputs(old) != _reach_inputs(node):
             self.reach.cache_clear()
         for uid, claim in self._claims.get(node.name, {}).items():
             node.take(uid, claim)
@@ -116,13 +116,13 @@ class Cluster:
     def is_placed(self, uid: str) -> bool:
         """Whether the pod is bound, or may be."""
         if reservation := self.reservations.get(uid):
-            return reservation.stage is not Stage.ADVISED
+            return reservation.stage is not Stage.CHOSEN
         return uid in self.pods and bool(self.pods[uid].node)
 
     def reserve(self, pod: Pod, name: str, stage: Stage) -> Reservation:
         if self.is_placed(pod.uid):
             raise UserError("the pod is bound already, or an earlier bind has yet to be settled")
-        self.withdraw_advice(pod.uid)
+        self.cancel_choice(pod.uid)
         if name not in self.nodes:
             raise UserError("the node is gone, or offers no GPU. Run gpufence doctor.")
         claim = self.nodes[name].claim_for(pod.valid_request())
@@ -130,8 +130,8 @@ class Cluster:
         self.reservations[pod.uid] = Reservation(pod, claim, stage)
         return self.reservations[pod.uid]
 
-    def withdraw_advice(self, uid: str) -> None:
-        if (reservation := self.reservations.get(uid)) and reservation.stage is Stage.ADVISED:
+    def cancel_choice(self, uid: str) -> None:
+        if (reservation := self.reservations.get(uid)) and reservation.stage is Stage.CHOSEN:
             self.cancel(reservation)
 
     def is_open(self, reservation: Reservation) -> bool:
@@ -198,6 +198,6 @@ def by_hardware(nodes: Iterable[Node]) -> list[Group]:
     return [*groups.values()]
 
 
-def _outline(node: Node) -> object:
+def _reach_inputs(node: Node) -> object:
     """All that a `Reach` depends on."""
     return node.labels, node.taints, node.hardware

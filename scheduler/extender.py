@@ -8,9 +8,9 @@ from pathlib import Path
 from gpufence.kube.client import Client
 from gpufence.kube.events import Events
 from gpufence.scheduler import metrics
-from gpufence.scheduler.advice import Adviser
 from gpufence.scheduler.binding import Binder
 from gpufence.scheduler.cluster import Cluster
+from gpufence.scheduler.filtering import NodeFilter
 from gpufence.scheduler.key import LOOPBACK, server_context
 from gpufence.scheduler.leadership import Leadership
 from gpufence.scheduler.search import Searcher
@@ -34,7 +34,7 @@ class Extender:
         self.waker = Waker(client, cluster)
         self.searcher = Searcher(client, cluster)
         self.verbs = Verbs(
-            client, cluster, Adviser(cluster), self.binder, self.waker, self.searcher
+            client, cluster, NodeFilter(cluster), self.binder, self.waker, self.searcher
         )
         self.server = Server(self.verbs, self.leadership)
         self._events = Events(client, "gpufence-scheduler")

@@ -4,9 +4,9 @@ A Lease alone does not stop a paused or slow former leader, and we trust no time
 
 - a bind reads the pod's version, then sees its own term in the Lease, then writes on condition
   of that version;
-- a new leader touches every waiting pod, then lists the pods, and only then answers.
+- a new leader bumps the version of every waiting pod, then lists the pods, and only then answers.
 
-A former leader's Binding therefore lands before the touch and is in the list, or is refused.
+A former leader's Binding therefore lands before the bump and is in the list, or is refused.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 Term = tuple[str, str, str]  # The Lease's UID, its holder, and when it was acquired.
 
 _POLL_SECONDS = 1.0
-_PATIENCE_SECONDS = 20  # Under the `httpTimeout` of kube-scheduler.yaml.
+_CATCH_UP_SECONDS = 20  # Under the `httpTimeout` of kube-scheduler.yaml.
 
 
 class NotLeadingError(UserError):
@@ -75,7 +75,7 @@ class Leadership:
         if await self._read(time.monotonic()) is None:
             raise NotLeadingError
         try:
-            await asyncio.wait_for(self._caught_up.wait(), _PATIENCE_SECONDS)
+            await asyncio.wait_for(self._caught_up.wait(), _CATCH_UP_SECONDS)
         except TimeoutError:
             raise NotLeadingError from None
 

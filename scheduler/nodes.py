@@ -14,7 +14,7 @@ from gpufence.core.placement import choose, place
 from gpufence.core.refusal import refusal
 from gpufence.core.request import Request
 from gpufence.kube.resources import Object
-from gpufence.scheduler.sharing import shared
+from gpufence.scheduler.interning import interned
 
 Claim = Assignment | Request  # A pod whose GPUs are not known claims by its request.
 
@@ -41,7 +41,7 @@ class Node:
         return bool(choose(request, self.gpus))
 
     def claim_for(self, request: Request) -> Claim:
-        """Raises `NoRoomError`. Books nothing."""
+        """Raises `NoRoomError`. Reading nothing."""
         if not request.nvidia:
             return place(request, self.gpus)
         if not self.has_room(request):
@@ -83,8 +83,12 @@ def read_node(raw: Object) -> Node | None:
         Taint(taint["key"], taint.get("value", ""), taint["effect"])
         for taint in raw.get("spec", {}).get("taints", ())
     )
-    labels = {shared(key): shared(value) for key, value in labels.items()} | {"metadata.name": name}
-    return Node(name, gpus or [], labels, shared(taints), problem, shared(_hardware(gpus or [])))
+    labels = {interned(key): interned(value) for key, value in labels.items()} | {
+        "metadata.name": name
+    }
+    return Node(
+        name, gpus or [], labels, interned(taints), problem, interned(_hardware(gpus or []))
+    )
 
 
 def _hardware(gpus: list[Gpu]) -> str:

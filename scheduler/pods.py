@@ -10,9 +10,9 @@ from gpufence.core.assignment import has_finished, read_assignment
 from gpufence.core.errors import UserError
 from gpufence.core.request import Request, read_request
 from gpufence.kube.resources import Object
+from gpufence.scheduler.interning import interned
 from gpufence.scheduler.nodes import Claim
 from gpufence.scheduler.rules import NodeRules
-from gpufence.scheduler.sharing import shared
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
@@ -79,17 +79,17 @@ def read_pod(raw: Object) -> Pod | None:
         claim, problem = request or _EVERYTHING, str(error)
     return Pod(
         uid=metadata["uid"],
-        namespace=shared(metadata["namespace"]),
+        namespace=interned(metadata["namespace"]),
         name=metadata["name"],
         version=metadata["resourceVersion"],
-        request=shared(request),
+        request=interned(request),
         problem=problem,
         priority=spec.get("priority", 0),
-        labels=shared(tuple(metadata.get("labels", {}).items())),
+        labels=interned(tuple(metadata.get("labels", {}).items())),
         terminating="deletionTimestamp" in metadata,
         node=node,
         claim=claim,
-        rules=_ANYWHERE if node else shared(NodeRules.read(spec)),
+        rules=_ANYWHERE if node else interned(NodeRules.read(spec)),
         gated=bool(spec.get("schedulingGates")),
         nominated_node="" if node else status.get("nominatedNodeName", ""),
         unschedulable=not node and scheduling_condition(raw).get("reason") == "Unschedulable",

@@ -14,7 +14,7 @@ from gpufence.kube.client import Client
 from gpufence.scheduler.cluster import Cluster
 from gpufence.scheduler.pods import Pod
 from gpufence.scheduler.shortfall import Prospects
-from gpufence.scheduler.touch import wake
+from gpufence.scheduler.version_bump import wake
 
 SMALLEST_SAMPLE = 100  # With fewer candidates than this, kube-scheduler has shown them all.
 _LAPS = 3

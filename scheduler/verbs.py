@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from gpufence.kube.client import Client
 from gpufence.kube.resources import Object
-from gpufence.scheduler.advice import Adviser, Rejection
 from gpufence.scheduler.binding import Binder
 from gpufence.scheduler.calls import binding_of, candidates_of, pod_of, proposals_of
 from gpufence.scheduler.cluster import Cluster
+from gpufence.scheduler.filtering import NodeFilter, Rejection
 from gpufence.scheduler.preemption import DISRUPTION_BUDGETS, better_victims, makes_room
 from gpufence.scheduler.search import Searcher
 from gpufence.scheduler.waiting import Waker
@@ -22,7 +22,7 @@ _SEARCHING = "no room on the nodes sampled; trying others next"
 class Verbs:
     client: Client
     cluster: Cluster
-    adviser: Adviser
+    node_filter: NodeFilter
     binder: Binder
     waker: Waker
     searcher: Searcher
@@ -31,13 +31,13 @@ class Verbs:
         pod, candidates = pod_of(arguments, self.cluster.pods), candidates_of(arguments)
         if pod is None:
             return {"NodeNames": candidates}
-        passed = self.adviser.filter(pod, candidates)
+        passed = self.node_filter.filter(pod, candidates)
         if passed:
             rejections = []
         elif self.searcher.goes_on(pod, candidates):
             rejections = [Rejection(candidates, _SEARCHING, final=True)]
         else:
-            rejections = self.adviser.rejections(pod, candidates)
+            rejections = self.node_filter.rejections(pod, candidates)
         self.waker.note(pod, () if passed else candidates)
         answer: Object = {"NodeNames": passed, "FailedNodes": {}, "FailedAndUnresolvableNodes": {}}
         for each in rejections:
@@ -48,7 +48,7 @@ class Verbs:
 
     async def prioritize(self, arguments: Object) -> list[Object]:
         pod, candidates = pod_of(arguments, self.cluster.pods), candidates_of(arguments)
-        scores = self.adviser.scores(pod, candidates) if pod else {}
+        scores = self.node_filter.scores(pod, candidates) if pod else {}
         return [{"Host": name, "Score": score} for name, score in scores.items()]
 
     async def preempt(self, arguments: Object) -> Object:

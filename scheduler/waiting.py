@@ -12,7 +12,7 @@ from gpufence.kube.events import Events
 from gpufence.scheduler.cluster import Cluster
 from gpufence.scheduler.pods import Pod
 from gpufence.scheduler.shortfall import why_no_room
-from gpufence.scheduler.touch import wake
+from gpufence.scheduler.version_bump import wake
 
 _MOST_WOKEN = 1000
 _REPEAT_SECONDS = 300

@@ -11,12 +11,12 @@ from gpufence.kube.resources import NODES, PODS, Object
 from gpufence.scheduler.cluster import Cluster
 from gpufence.scheduler.nodes import Node, read_node
 from gpufence.scheduler.pods import UNFINISHED, Pod, read_pod
-from gpufence.scheduler.touch import RETRY_SECONDS, touch
+from gpufence.scheduler.version_bump import RETRY_SECONDS, bump_version
 from gpufence.service.lifecycle import run_together
 
 log = logging.getLogger(__name__)
 
-_TOUCHES_AT_ONCE = 16
+_BUMPS_AT_ONCE = 16
 
 
 class Watcher:
@@ -38,7 +38,7 @@ class Watcher:
         """Void any former leader's Bindings, then see all that landed. See `leadership`."""
         while True:
             try:
-                await self._touch_waiting_pods()
+                await self._bump_waiting_pods()
                 break
             except KubeError as error:
                 log.warning("cannot take over yet", extra={"error": error})
@@ -48,21 +48,23 @@ class Watcher:
         await self._restarted.wait()
         await self._both_synced()
 
-    async def _touch_waiting_pods(self) -> None:
+    async def _bump_waiting_pods(self) -> None:
         pages = self._client.pages(PODS, fields=f"spec.nodeName=,{UNFINISHED}")
         queue = iter([pod async for page in pages for pod in _bindable(page["items"])])
 
         async def work() -> None:
             for pod in queue:
                 try:
-                    await touch(self._client, pod)
+                    await bump_version(self._client, pod)
                 except KubeError as error:
                     if not error.is_about_the_object:
                         raise
                     # One pod that cannot be written must not stop all scheduling.
-                    log.error("cannot touch a pod", extra={"pod": str(pod), "error": error})
+                    log.error(
+                        "cannot bump a pod's version", extra={"pod": str(pod), "error": error}
+                    )
 
-        await run_together(*(work() for _ in range(_TOUCHES_AT_ONCE)))
+        await run_together(*(work() for _ in range(_BUMPS_AT_ONCE)))
 
     async def _watch_pods(self) -> None:
         while True:

@@ -28,9 +28,9 @@ def _rows(pod: RunningPod) -> Iterator[list[str]]:
     for uuid, usage in pod.folder.read_usage().items():
         by_pid = pod.node.nvml.processes(uuid)
         used = sum(by_pid.get(process.pid, 0) for process in pod.processes)
-        share = f" ({100 * usage.overhead // used}%)" if used else ""
+        part = f" ({100 * usage.overhead // used}%)" if used else ""
         from_ledger = [
-            format_quantity(usage.overhead) + share,
+            format_quantity(usage.overhead) + part,
             format_quantity(usage.peak),
             str(usage.refusals),
         ]

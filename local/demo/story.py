@@ -17,11 +17,11 @@ from gpufence.core.request import Request, read_request
 from gpufence.local.demo.admission import running_webhook
 from gpufence.local.demo.report import report
 from gpufence.local.demo.workload import Plan, Process, RunningPod, plan_processes
+from gpufence.local.manifests.mutation import quote_annotations
+from gpufence.local.manifests.reading import read_manifests
+from gpufence.local.manifests.templates import find_templates
 from gpufence.local.node import LocalNode, local_node
-from gpufence.webhook.manifests import read_manifests
 from gpufence.webhook.mutation import Settings
-from gpufence.webhook.offline import quote_annotations
-from gpufence.webhook.templates import find_templates
 
 EXAMPLE = Path(__file__).with_name("pods.yaml")
 SPEC = "2x24Gi,context=400Mi,reserved=0"

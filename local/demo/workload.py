@@ -75,14 +75,14 @@ def plan_processes(pod: dict[str, Any], request: Request, quota: int) -> list[Pl
         if asker.role is not Role.INIT:
             container = pod["spec"][asker.section][asker.index]
             copies += [container] * _process_count(_variables(container).get("DEMO_PROCESSES", "1"))
-    share = max(MIB, quota // 2 // len(copies))
-    return [_plan(container, request, share) for container in copies]
+    part = max(MIB, quota // 2 // len(copies))
+    return [_plan(container, request, part) for container in copies]
 
 
-def _plan(container: dict[str, Any], request: Request, share: int) -> Plan:
+def _plan(container: dict[str, Any], request: Request, part: int) -> Plan:
     environment = _variables(container)
     with about("DEMO_ALLOCATE"):
-        wants = parse_memory(environment.get("DEMO_ALLOCATE", share))
+        wants = parse_memory(environment.get("DEMO_ALLOCATE", part))
     imports = container.get("envFrom") or any(
         "valueFrom" in each for each in container.get("env") or ()
     )

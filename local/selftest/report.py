@@ -10,7 +10,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from gpufence.agent.nvml import Device
+from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.core.errors import UserError
 from gpufence.local.node import LocalNode
 from gpufence.local.selftest.check import TOLERANCE, Pod, mib

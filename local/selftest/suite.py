@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from gpufence.agent.nvml import Device
+from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.core.errors import UserError
 from gpufence.core.quantity import GIB, humanize
 from gpufence.local.node import LocalNode, local_node
@@ -17,7 +17,7 @@ from gpufence.local.selftest.runner import Result, run_check
 
 SECONDS = 450  # With the last check's clean-up, under 8 minutes.
 # This much of its limit is kept for each check, however many hang before it.
-KEPT_SHARE = 1 / 8
+KEPT_FRACTION = 1 / 8
 ROOM = 2 * GIB  # What the quota leaves beside one context, at least.
 
 
@@ -59,8 +59,8 @@ def run_all(
 ) -> Iterator[Result]:
     for index, check in enumerate(checks):
         left = deadline - time.monotonic()
-        kept = KEPT_SHARE * sum(later.seconds for later in checks[index + 1 :])
-        seconds = min(check.seconds, left, max(left - kept, KEPT_SHARE * check.seconds))
+        kept = KEPT_FRACTION * sum(later.seconds for later in checks[index + 1 :])
+        seconds = min(check.seconds, left, max(left - kept, KEPT_FRACTION * check.seconds))
         if check.needs_real_gpu and node.machine:
             yield Result(check.name, not_run="needs a real GPU")
         elif seconds <= 0:

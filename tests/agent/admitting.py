@@ -1,15 +1,15 @@
 """The parts of an agent that admit pods and publish GPUs, which a test takes step by step."""
 
-from gpufence.agent.admissions import Admissions
-from gpufence.agent.allocator import Allocator
-from gpufence.agent.driver import DriverRoot
-from gpufence.agent.grants import Granter, Way
-from gpufence.agent.offer import Offer
-from gpufence.agent.ownership import Ownership
-from gpufence.agent.pending import PendingQuotas
-from gpufence.agent.roster import Roster
-from gpufence.agent.store import PodStore
-from gpufence.agent.upkeep import Upkeep
+from gpufence.agent.admission.admissions import Admissions
+from gpufence.agent.admission.allocator import Allocator
+from gpufence.agent.admission.grants import Granter, Way
+from gpufence.agent.admission.offer import Offer
+from gpufence.agent.admission.ownership import Ownership
+from gpufence.agent.admission.pending import PendingQuotas
+from gpufence.agent.admission.upkeep import Upkeep
+from gpufence.agent.hardware.driver import DriverRoot
+from gpufence.agent.node_pods import NodePods
+from gpufence.agent.quota.store import PodStore
 from gpufence.core import names
 from gpufence.core.inventory import read_inventory
 from gpufence.shim.files import LIBRARY
@@ -37,13 +37,13 @@ class AdmittingAgent:
         """With nothing left of the last one but its files and what it wrote to the API."""
         api, kubelet_dir, driver = self.api, self.kubelet.folder, self._folder / "driver"
         self.store = PodStore(self._folder / "state", LIBRARY)
-        self.roster = Roster(api, "node")
+        self.node_pods = NodePods(api, "node")
         admissions = Admissions(api, "node", kubelet_dir, self.store)
         offer = Offer(self.hardware, Ownership(kubelet_dir), way, lambda: api.node)
         self.pending = PendingQuotas(admissions, self.hardware, api)
         granter = Granter(way, DriverRoot(driver, driver), self._folder)
         self.allocator = Allocator(admissions, offer, granter, self.pending.wake)
-        self.upkeep = Upkeep(self.allocator, self.roster, api)
+        self.upkeep = Upkeep(self.allocator, self.node_pods, api)
 
     async def admit(self, pod):
         self.api.pods += [] if pod in self.api.pods else [pod]
@@ -65,6 +65,6 @@ class AdmittingAgent:
 
     async def round(self):
         """The GPUs that the Node then shows."""
-        await self.roster.cache._list()
+        await self.node_pods.cache._list()
         await self.upkeep.publish()
         return read_inventory(self.api.node)

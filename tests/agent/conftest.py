@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gpufence.agent.driver import DriverRoot
-from gpufence.agent.hardware import Hardware
+from gpufence.agent.hardware.driver import DriverRoot
+from gpufence.agent.hardware.gpus import Hardware
 from gpufence.sim.machine import Machine
 from tests.agent.admitting import AdmittingAgent
 from tests.agent.observed import ObservedNode

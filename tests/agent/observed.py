@@ -7,15 +7,18 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-from gpufence.agent import census, history, ledgers, observer, refusals
-from gpufence.agent.cgroups import Place
-from gpufence.agent.enforcement import no_driver_limit
-from gpufence.agent.measuring import Sockets
-from gpufence.agent.observer import Observer, Pace
-from gpufence.agent.outline import outline_of
-from gpufence.agent.roster import Roster
-from gpufence.agent.store import PodStore
-from gpufence.agent.watchdog import Rules
+from gpufence.agent.hardware import census
+from gpufence.agent.hardware.cgroups import Place
+from gpufence.agent.history import writer
+from gpufence.agent.node_pods import NodePods
+from gpufence.agent.quota import ledgers
+from gpufence.agent.quota.enforcement import no_driver_limit
+from gpufence.agent.quota.outline import pod_to_save
+from gpufence.agent.quota.sockets import Sockets
+from gpufence.agent.quota.store import PodStore
+from gpufence.agent.quota.watchdog import Rules
+from gpufence.agent.usage import observer, refusals
+from gpufence.agent.usage.observer import Observer, Pace
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.quantity import MIB
@@ -66,7 +69,7 @@ class ObservedNode:
         self.sockets = None
         self._cleanup = contextlib.ExitStack()
         clock = SimpleNamespace(time=lambda: self.now, monotonic=lambda: self.now, thread_time=int)
-        for module in (history, ledgers, observer, refusals):
+        for module in (writer, ledgers, observer, refusals):
             monkeypatch.setattr(module, "time", clock)
         monkeypatch.setattr(census, "place_of", self.places.get)
 
@@ -74,13 +77,13 @@ class ObservedNode:
         """In place of the last one, which gets no chance to clean up."""
         await self._stop_agent()
         self.store = PodStore(self.state, LIBRARY)
-        self.roster, self.sockets = Roster(self.api, "node"), Sockets(self.hardware.processes)
+        self.node_pods, self.sockets = NodePods(self.api, "node"), Sockets(self.hardware.processes)
         self.observer = Observer(
             self.api,
             "node",
             self.api,
             hardware=self.hardware,
-            roster=self.roster,
+            node_pods=self.node_pods,
             store=self.store,
             sockets=self.sockets,
             spool=self.state / "history.json",
@@ -105,7 +108,7 @@ class ObservedNode:
             }
         if quota and admitted:
             limit = GpuQuota(uuid, quota * MIB, self.machine.context_size)
-            self.store.create(f"uid-{name}", Quota((limit,), audit), outline_of(pod, assignment))
+            self.store.create(f"uid-{name}", Quota((limit,), audit), pod_to_save(pod, assignment))
             self.observer.welcome(pod, assignment)
         return self.store.folder(f"uid-{name}")
 
@@ -146,7 +149,7 @@ class ObservedNode:
             self.now += step
             with contextlib.suppress(KubeError):
                 if watch:
-                    await self.roster.cache._list()
+                    await self.node_pods.cache._list()
             await self.observer.sample()
             await asyncio.sleep(0)
             for work in (self.observer.history.write, self._let_the_watchdog_act):

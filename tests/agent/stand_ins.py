@@ -9,7 +9,7 @@ import sys
 
 import grpc
 
-from gpufence.agent import protocol
+from gpufence.agent.admission import protocol
 from gpufence.core import names
 
 HOLD = """

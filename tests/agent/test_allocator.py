@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from gpufence.agent import census
-from gpufence.agent.cgroups import Place
-from gpufence.agent.store import PodStore
+from gpufence.agent.hardware import census
+from gpufence.agent.hardware.cgroups import Place
+from gpufence.agent.quota.store import PodStore
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion, read_assignment
 from gpufence.core.errors import UserError

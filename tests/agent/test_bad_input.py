@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from gpufence.agent.spool import load_backlogs
+from gpufence.agent.history.spool import load_backlogs
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.errors import UserError

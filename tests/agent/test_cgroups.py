@@ -1,7 +1,7 @@
 import pytest
 
-from gpufence.agent.cgroups import find_kubepods, place_in, pod_cgroup
-from gpufence.agent.driver_limit import DriverLimits, Hold
+from gpufence.agent.hardware.cgroups import find_kubepods, place_in, pod_cgroup
+from gpufence.agent.quota.driver_limit import DriverLimits, Hold
 from gpufence.sim.machine import Machine
 
 UID = "0b1c2d3e-0000-4000-8000-123456789abc"

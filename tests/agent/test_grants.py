@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from gpufence.agent.driver import MULTIARCH, DriverRoot
-from gpufence.agent.grants import Granter, Way
+from gpufence.agent.admission.grants import Granter, Way
+from gpufence.agent.hardware.driver import MULTIARCH, DriverRoot
 from gpufence.cli.agent import command
 
 

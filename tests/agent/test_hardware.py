@@ -1,12 +1,12 @@
 import pynvml
 import pytest
 
-from gpufence.agent import census
-from gpufence.agent import hardware as module
-from gpufence.agent.cgroups import Place
-from gpufence.agent.estimates import ASSUMED_CONTEXT
-from gpufence.agent.notes import Notes
-from gpufence.agent.publisher import node_changes, withdrawn
+from gpufence.agent.admission.publisher import node_changes, withdrawn
+from gpufence.agent.hardware import census
+from gpufence.agent.hardware import gpus as module
+from gpufence.agent.hardware.cgroups import Place
+from gpufence.agent.hardware.estimates import ASSUMED_CONTEXT
+from gpufence.agent.hardware.saved import SavedFigures
 from gpufence.core import names
 from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu
@@ -191,10 +191,13 @@ async def test_a_hung_driver_is_given_up_on(start_hardware, machine, monkeypatch
 
 
 def test_a_note_holds_only_under_its_condition_and_damage_erases_it(tmp_path):
-    Notes(tmp_path, "first boot").set("a/b", 79)
-    assert [Notes(tmp_path, boot).get("a/b") for boot in ("first boot", "next")] == [79, None]
+    SavedFigures(tmp_path, "first boot").set("a/b", 79)
+    assert [SavedFigures(tmp_path, boot).get("a/b") for boot in ("first boot", "next")] == [
+        79,
+        None,
+    ]
     (tmp_path / "a-b").write_bytes(b"\xff{")
-    assert Notes(tmp_path, "first boot").get("a/b") is None
+    assert SavedFigures(tmp_path, "first boot").get("a/b") is None
 
 
 def test_the_nodes_total_never_falls_below_what_pods_hold():

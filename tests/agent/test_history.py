@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpufence.agent import history as module
-from gpufence.agent.backlog import Subject
-from gpufence.agent.history import History
-from gpufence.agent.owners import Owner
-from gpufence.agent.spool import load_backlogs
+from gpufence.agent.history import writer as module
+from gpufence.agent.history.backlog import Subject
+from gpufence.agent.history.owners import Owner
+from gpufence.agent.history.spool import load_backlogs
+from gpufence.agent.history.writer import History
 from gpufence.core import reasons
 from gpufence.core.quantity import GIB, MIB
 from gpufence.core.usage_samples import GpuSample, PodSample, Template, Totals, Workload
@@ -185,7 +185,7 @@ async def test_a_job_outlives_a_killed_agent_that_saved_nothing(node, monkeypatc
     def full_disk(path, contents):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("gpufence.agent.history.ensure_file", full_disk)
+    monkeypatch.setattr("gpufence.agent.history.writer.ensure_file", full_disk)
     node.api.is_down = True
     node.add_pod("job", 1024)
     (await node.run("job", 600)).end()

@@ -1,8 +1,8 @@
 import pytest
 
-from gpufence.agent.cgroups import place_in
-from gpufence.agent.identity import pod_being_admitted
-from gpufence.agent.patience import NotYetError
+from gpufence.agent.admission.identity import pod_being_admitted
+from gpufence.agent.admission.retry import NotYetError
+from gpufence.agent.hardware.cgroups import place_in
 from gpufence.core import names
 from gpufence.core.errors import UserError
 from tests.agent.stand_ins import bound_pod

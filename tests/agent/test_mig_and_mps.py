@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufence.agent.grants import Way
+from gpufence.agent.admission.grants import Way
 from gpufence.core import reasons
 from gpufence.core.assignment import read_assignment
 from gpufence.core.errors import UserError

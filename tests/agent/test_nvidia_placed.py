@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpufence.agent import pending
-from gpufence.agent.device_ids import uuids_by_id
-from gpufence.agent.nvml import Device
+from gpufence.agent.admission import pending
+from gpufence.agent.admission.device_ids import uuids_by_id
+from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.core import names, reasons
 from gpufence.core.assignment import Assignment, Portion, read_assignment
 from gpufence.core.errors import UserError
@@ -121,7 +121,7 @@ async def test_two_replicas_of_one_card_give_a_quota_no_larger_than_the_card(age
     ("strategy", "replicas", "told"),
     [("mps", "4", ["over"]), ("time-slicing", "4", []), ("mps", "0", []), ("mps", "many", [])],
 )
-async def test_a_quota_past_the_mps_share_is_told(agent, strategy, replicas, told):
+async def test_a_quota_past_the_mps_limit_is_told(agent, strategy, replicas, told):
     labels = {"nvidia.com/gpu.sharing-strategy": strategy, "nvidia.com/gpu.replicas": replicas}
     agent.api.node["metadata"]["labels"] = labels
     await agent.start_on(nvidia_pod("within", "4Gi"), f"{agent.uuids[0]}::0")
@@ -142,6 +142,6 @@ async def test_a_pod_that_started_before_any_agent_is_told_that_it_has_no_quota(
 
 async def test_the_nodes_total_covers_a_pending_pod_though_its_gpu_is_gone(agent):
     await agent.admit(nvidia_pod("wide", "20Gi", count=2))
-    await agent.roster.cache._list()
+    await agent.node_pods.cache._list()
     await agent.upkeep._write(agent.api.node, (await agent.hardware.survey(())).gpus[:1])
     assert agent.api.node["status"]["capacity"][names.MEMORY] == "20Gi"

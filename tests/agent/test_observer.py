@@ -10,15 +10,15 @@ import pynvml
 import pytest
 from prometheus_client import CollectorRegistry
 
-from gpufence.agent import ledgers
-from gpufence.agent.metrics import UsageMetrics
+from gpufence.agent.quota import ledgers
+from gpufence.agent.usage.metrics import UsageMetrics
 from gpufence.core import reasons
 from gpufence.core.quantity import GIB, MIB
 
 
 def metric(node, name, **labels):
     registry = CollectorRegistry()
-    registry.register(UsageMetrics("node", node.observer, node.hardware, node.roster))
+    registry.register(UsageMetrics("node", node.observer, node.hardware, node.node_pods))
     samples = (each for family in registry.collect() for each in family.samples)
     wanted = (each for each in samples if each.name == f"gpufence_{name}")
     return [each.value for each in wanted if labels.items() <= each.labels.items()]

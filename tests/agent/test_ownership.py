@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpufence.agent import ownership
-from gpufence.agent.ownership import SILENCE_SECONDS, Ownership
+from gpufence.agent.admission import ownership
+from gpufence.agent.admission.ownership import SILENCE_SECONDS, Ownership
 from gpufence.core import names, reasons
 from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu

@@ -3,9 +3,9 @@ import asyncio
 import grpc
 import pytest
 
-from gpufence.agent import plugin
-from gpufence.agent.answer import Answer
-from gpufence.agent.plugin import DevicePlugin
+from gpufence.agent.admission import plugin
+from gpufence.agent.admission.edits import ContainerEdits
+from gpufence.agent.admission.plugin import DevicePlugin
 from gpufence.core.errors import UserError
 from tests.agent.stand_ins import eventually
 
@@ -24,7 +24,7 @@ def start_plugin(kubelet, in_background, monkeypatch):
 
 
 async def granting():
-    return Answer({"GRANTED": "yes"})
+    return ContainerEdits({"GRANTED": "yes"})
 
 
 async def test_each_new_kubelet_is_offered_the_same_shares(kubelet, start_plugin):

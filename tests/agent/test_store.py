@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from gpufence.agent.files import ensure_file
-from gpufence.agent.outline import outline_of
-from gpufence.agent.store import PodStore
+from gpufence.agent.quota.outline import pod_to_save
+from gpufence.agent.quota.store import PodStore
 from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.errors import UserError
 from gpufence.shim.files import LIBRARY
@@ -45,4 +45,4 @@ def test_an_outline_shows_one_container_nothing_of_anothers():
         "env": [{"name": "A", "value": "private"}],
         "args": ["private"],
     }
-    assert b"private" not in outline_of(pod, Assignment((Portion("GPU-a", 1 << 30),)))
+    assert b"private" not in pod_to_save(pod, Assignment((Portion("GPU-a", 1 << 30),)))

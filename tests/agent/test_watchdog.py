@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufence.agent.watchdog import Policy
+from gpufence.agent.quota.watchdog import Policy
 from gpufence.core import reasons
 
 LIST = "nvmlDeviceGetComputeRunningProcesses"

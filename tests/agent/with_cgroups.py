@@ -12,10 +12,10 @@ import sys
 import pynvml
 import pytest
 
-from gpufence.agent import driver_limit
-from gpufence.agent.cgroups import HIERARCHY
-from gpufence.agent.driver_limit import DriverLimits, Hold
-from gpufence.agent.nvml import Nvml
+from gpufence.agent.hardware.cgroups import HIERARCHY
+from gpufence.agent.hardware.nvml import Nvml
+from gpufence.agent.quota import driver_limit
+from gpufence.agent.quota.driver_limit import DriverLimits, Hold
 from gpufence.core import reasons
 from gpufence.core.quantity import GIB, MIB
 from gpufence.shim.quota import GpuQuota, Quota
@@ -198,7 +198,7 @@ def test_the_selftest_tries_the_limit_and_leaves_no_cgroup(tmp_path, ignored, sa
     code = "from gpufence.cli.main import main; main()"
     if ignored:  # A driver that takes a limit, and holds nobody to it.
         (tmp_path / "sitecustomize.py").write_text(
-            "from gpufence.agent.nvml import Nvml; Nvml.set_cgroup_limit = lambda *_: None"
+            "from gpufence.agent.hardware.nvml import Nvml; Nvml.set_cgroup_limit = lambda *_: None"
         )
     done = subprocess.run(
         [

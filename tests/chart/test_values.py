@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
-from gpufence.agent.grants import Way
-from gpufence.agent.observer import Pace
-from gpufence.agent.watchdog import Policy, Rules
+from gpufence.agent.admission.grants import Way
+from gpufence.agent.quota.watchdog import Policy, Rules
+from gpufence.agent.usage.observer import Pace
 from gpufence.core.quantity import parse_memory
 from gpufence.core.request import Preload
 from gpufence.core.usage import KEEP_DAYS

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import grpc
 
-from gpufence.agent import protocol
+from gpufence.agent.admission import protocol
 
 PLUGINS = Path("/var/lib/kubelet/device-plugins")
 PODS = Path("/var/lib/gpufence/pods")

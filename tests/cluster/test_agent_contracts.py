@@ -7,7 +7,7 @@ import pytest
 from google.protobuf.descriptor_pb2 import DescriptorProto
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 
-from gpufence.agent.protocol import MESSAGES
+from gpufence.agent.admission.protocol import MESSAGES
 from tests.cluster.harness import ApiError, tools
 from tests.cluster.harness.config import NODE
 from tests.cluster.harness.installation import NAMESPACE, NODE_PATH

@@ -13,9 +13,9 @@ import pytest
 from gpufence.core.gpu import Gpu
 from gpufence.core.inventory import encode_inventory
 from gpufence.core.quantity import GIB
+from gpufence.doctor.checkup import check_up
+from gpufence.doctor.findings import Verdict
 from gpufence.kube.config import connect
-from gpufence.kube.doctor.checkup import check_up
-from gpufence.kube.doctor.findings import Verdict
 from gpufence.webhook.certificates import issue
 from tests.cluster import webhook_rig
 from tests.cluster.harness import wait_for

@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-from gpufence.agent import cgroups, driver_limit
+from gpufence.agent.hardware import cgroups
+from gpufence.agent.quota import driver_limit
 from gpufence.core import names
 from tests.cluster.harness import images, wait_for
 from tests.cluster.harness.manifests import pod

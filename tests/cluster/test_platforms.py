@@ -11,9 +11,9 @@ import pytest
 from gpufence.core.gpu import Gpu
 from gpufence.core.inventory import encode_inventory
 from gpufence.core.quantity import GIB
+from gpufence.doctor.nodes import check_platforms
+from gpufence.doctor.release import Release
 from gpufence.kube.config import connect
-from gpufence.kube.doctor.nodes import check_platforms
-from gpufence.kube.doctor.release import Release
 from tests.cluster import harness
 from tests.cluster.harness.installation import CHART
 

@@ -11,7 +11,7 @@ from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion, read_assignment
 from gpufence.core.quantity import GIB
 from gpufence.kube.decoding import decode
-from gpufence.scheduler.touch import ANNOTATION
+from gpufence.scheduler.version_bump import ANNOTATION
 from tests.cluster.harness import ApiError, wait_for
 from tests.scheduler import objects
 from tests.scheduler.relay import Relay

@@ -164,7 +164,7 @@ def test_a_share_that_nothing_gave_away_shows_once_the_peak_has_moved_with_the_q
         return days(quota, CONTEXT + int((quota - CONTEXT) * 0.37), *more)
 
     found = advice(taking(16384) + taking(8192, 1, 10))
-    assert (found.verdict, found.to_try) == (Verdict.TAKES_A_SHARE, 16 * GIB)
+    assert (found.verdict, found.to_try) == (Verdict.SIZES_ITSELF, 16 * GIB)
 
 
 def test_a_steady_share_of_the_quota_is_no_sign_by_itself():

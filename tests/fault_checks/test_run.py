@@ -51,7 +51,7 @@ def test_each_promise_has_a_guard_that_can_be_taken_out(tmp_path):
     assert {guard.keeps for guard in GUARDS.values()} == set(Promise) - {Promise.WORK}
     for guard in GUARDS.values():
         source, copy = (ROOT / guard.file).read_text(), tmp_path / guard.file
-        copy.parent.mkdir(exist_ok=True)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_text(source)
         subprocess.run([sys.executable, "-Sc", guard.removal], cwd=tmp_path, check=True)
         assert copy.read_text() != source

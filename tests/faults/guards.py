@@ -38,7 +38,7 @@ GUARDS = {
     ),
     # The agent registers as soon as a restarted kubelet listens.
     "quick-registration": Guard(
-        "agent/plugin.py",
+        "agent/admission/plugin.py",
         "await self._register()",
         "await asyncio.sleep(5); await self._register()",
         Promise.NOT_LOST,
@@ -46,7 +46,7 @@ GUARDS = {
     ),
     # An ended pod's folder is removed once its figures are safe.
     "clean-up": Guard(
-        "agent/store.py",
+        "agent/quota/store.py",
         "shutil.rmtree(self._ended / uid, ignore_errors=True)",
         "pass",
         Promise.NO_LEAK,
@@ -54,7 +54,7 @@ GUARDS = {
     ),
     # Each write adds to the record that is there.
     "history-merge": Guard(
-        "agent/records.py",
+        "agent/history/records.py",
         "before.folded(intervals)",
         "GpuUsage(namespace, workload, node).folded(intervals)",
         Promise.HISTORY,

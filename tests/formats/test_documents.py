@@ -7,12 +7,12 @@ from datetime import date
 import pytest
 from hypothesis import given
 
-from gpufence.agent.backlog import Backlog, Subject
-from gpufence.agent.notes import Notes
-from gpufence.agent.owners import Owner
-from gpufence.agent.roster import read_resident
-from gpufence.agent.spool import encode_backlogs, load_backlogs
-from gpufence.agent.store import PodStore
+from gpufence.agent.hardware.saved import SavedFigures
+from gpufence.agent.history.backlog import Backlog, Subject
+from gpufence.agent.history.owners import Owner
+from gpufence.agent.history.spool import encode_backlogs, load_backlogs
+from gpufence.agent.node_pods import read_node_pod
+from gpufence.agent.quota.store import PodStore
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.containers import Role
@@ -191,13 +191,13 @@ def test_a_damaged_backlog_costs_no_other_and_what_is_read_can_be_saved(tmp_path
 def test_an_ended_pods_outline(tmp_path):
     (tmp_path / "ended/uid-1").mkdir(parents=True)
     (tmp_path / "ended/uid-1/pod.json").write_bytes(fixture("pod.json"))
-    resident = read_resident(PodStore(tmp_path, LIBRARY).outline_of_ended("uid-1"))
-    assert (resident.subject, resident.quotas) == (BACKLOG.subject, {"GPU-a": 4 * GIB})
+    node_pod = read_node_pod(PodStore(tmp_path, LIBRARY).saved_pod_of_ended("uid-1"))
+    assert (node_pod.subject, node_pod.quotas) == (BACKLOG.subject, {"GPU-a": 4 * GIB})
 
 
 def test_a_note(tmp_path):
     (tmp_path / "GPU-a").write_bytes(fixture("note.json"))
-    notes = Notes(tmp_path, "a-boot-id")
+    notes = SavedFigures(tmp_path, "a-boot-id")
     assert notes.get("GPU-a") == 79
     notes.set("GPU-b", 79)
     assert (tmp_path / "GPU-b").read_bytes() == fixture("note.json")
@@ -205,5 +205,5 @@ def test_a_note(tmp_path):
 
 def test_a_later_releases_note_is_named_and_left_as_it_is(tmp_path, caplog):
     (path := tmp_path / "GPU-a").write_text(later := json.dumps(document("note.json", version=2)))
-    assert Notes(tmp_path, "a-boot-id").get("GPU-a") is None
+    assert SavedFigures(tmp_path, "a-boot-id").get("GPU-a") is None
     assert (caplog.records[0].note, path.read_text()) == ("GPU-a", later)

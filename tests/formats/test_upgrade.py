@@ -7,9 +7,9 @@ from dataclasses import astuple, replace
 
 import pytest
 
-from gpufence.agent.ledgers import Ledgers
-from gpufence.agent.measuring import Sockets
-from gpufence.agent.store import PodStore
+from gpufence.agent.quota.ledgers import Ledgers
+from gpufence.agent.quota.sockets import Sockets
+from gpufence.agent.quota.store import PodStore
 from gpufence.core.evidence import Evidence
 from gpufence.shim.evidence import Observations, read_observations
 from gpufence.shim.files import LIBRARY
@@ -44,9 +44,9 @@ def test_todays_agent_reads_an_old_pods_files_and_changes_none(tmp_path, old_pod
         contextlib.closing(peers.Library(old_pod, 0)),
         contextlib.closing(peers.Library(old_pod, 2)),
     ):
-        books = Ledgers(store).read()["old"]
-    assert books.quota == FIRST_QUOTA
-    assert {uuid: astuple(usage) for uuid, usage in books.usage.items()} == {
+        reading = Ledgers(store).read()["old"]
+    assert reading.quota == FIRST_QUOTA
+    assert {uuid: astuple(usage) for uuid, usage in reading.usage.items()} == {
         GPU: (1634 * MIB, 610 * MIB, 3072 * MIB, 2, 2, 2 * GIB),  # Slot 1 is dead.
         MIG: (512 * MIB, 100 * MIB, 640 * MIB, 1, 0, 0),
     }
@@ -124,7 +124,7 @@ def test_a_later_releases_pod_is_named_once_and_left_as_it_is(
     store.folder("sound").create(FIRST_QUOTA)
     ledgers = Ledgers(store)
     for _ in range(2):
-        assert [uid for uid, books in ledgers.read().items() if books.usage] == ["sound"]
+        assert [uid for uid, reading in ledgers.read().items() if reading.usage] == ["sound"]
     assert [(each.pod, "format version" in str(each.error)) for each in caplog.records] == [
         ("old", True)
     ]

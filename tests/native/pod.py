@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpufence.local.node import LocalNode, measuring
 from gpufence.shim.files import LIBRARY
-from tests.native.puppet import OUT, OUT_OF_MEMORY, PATIENCE, Puppet, number
+from tests.native.puppet import OUT, OUT_OF_MEMORY, TIMEOUT_SECONDS, Puppet, number
 from toolchain import native
 from toolchain.zig import ROOT, compile_c
 
@@ -55,7 +55,7 @@ class Pod:
         self._connections = []
         self._address = uuid.uuid4().hex
         self._listener = socket.create_server("\0" + self._address, family=socket.AF_UNIX)
-        self._listener.settimeout(PATIENCE)
+        self._listener.settimeout(TIMEOUT_SECONDS)
         self._agent = contextlib.ExitStack()
         self.start_agent()
 

@@ -9,7 +9,7 @@ import struct
 import time
 from pathlib import Path
 
-PATIENCE = 120
+TIMEOUT_SECONDS = 120
 OUT = bytes(8)  # Room for a result.
 OUT_OF_MEMORY = 2
 
@@ -25,7 +25,7 @@ def number(buffer, at=0):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
@@ -37,7 +37,7 @@ class Puppet:
     def __init__(self, accept):
         self._accept = accept
         self._connection = accept()
-        self._connection.settimeout(PATIENCE)
+        self._connection.settimeout(TIMEOUT_SECONDS)
         self._replies = self._connection.makefile("r")
         credentials = self._connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         self.pid = struct.unpack("3i", credentials)[0]
@@ -110,6 +110,6 @@ class Puppet:
             process = os.pidfd_open(self.pid)
             try:
                 signal.pidfd_send_signal(process, signal.SIGKILL)
-                assert select.select([process], [], [], PATIENCE)[0]
+                assert select.select([process], [], [], TIMEOUT_SECONDS)[0]
             finally:
                 os.close(process)

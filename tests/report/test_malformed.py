@@ -8,7 +8,7 @@ from datetime import date
 import pytest
 from hypothesis import example, given, settings
 
-from gpufence.agent.records import expire
+from gpufence.agent.history.records import expire
 from gpufence.core.advice import Method
 from gpufence.core.containers import Role
 from gpufence.core.errors import UserError

@@ -3,7 +3,7 @@ import pytest
 from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.quantity import GIB
 from gpufence.kube.errors import api_error
-from gpufence.scheduler.touch import wake
+from gpufence.scheduler.version_bump import wake
 from gpufence.scheduler.watching import Watcher
 from tests.scheduler import objects
 from tests.scheduler.world import Api, running, until
@@ -36,7 +36,7 @@ async def test_a_binding_that_lands_at_the_last_moment_is_counted_by_the_new_lea
         assert world.room("a") == [24]
         await watcher.catch_up()
         assert world.room("a") == [16]
-    assert api.touched == ["first", "second"]
+    assert api.bumped == ["first", "second"]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ async def test_a_binding_that_lands_at_the_last_moment_is_counted_by_the_new_lea
 async def test_a_touch_waits_out_an_outage_but_not_one_unwritable_pod(
     world, api, monkeypatch, status, message, passes
 ):
-    for module in ("watching", "touch"):
+    for module in ("watching", "version_bump"):
         monkeypatch.setattr(f"gpufence.scheduler.{module}.RETRY_SECONDS", 0)
     patch, errors = api.patch, []
 
@@ -65,6 +65,6 @@ async def test_a_touch_waits_out_an_outage_but_not_one_unwritable_pod(
     watcher = Watcher(api, world.cluster)
     async with running(watcher.run()):
         for touching in (watcher.catch_up, lambda: wake(api, world.cluster.pods["first"])):
-            errors[:], api.touched = [api_error(status, {"message": message})] * 9, []
+            errors[:], api.bumped = [api_error(status, {"message": message})] * 9, []
             await touching()
-            assert ("first" in api.touched) == passes
+            assert ("first" in api.bumped) == passes

@@ -25,7 +25,7 @@ class Api:
         self.nodes = []
         self.budgets = []
         self.holder = "here_1"
-        self.touched = []
+        self.bumped = []
         self.failure = None  # Raised by every call on a pod while it is set.
         self._versions = itertools.count(1)
 
@@ -62,7 +62,7 @@ class Api:
 
     async def patch(self, resource, name, namespace, *, changes, subresource):
         pod = await self._existing(name)
-        self.touched.append(name)
+        self.bumped.append(name)
         return self.store(pod)
 
     async def bind(self, name, namespace, *, uid, node, annotations, resource_version):

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from gpufence.agent.nvml import Nvml
+from gpufence.agent.hardware.nvml import Nvml
 from gpufence.local.selftest import runner, suite, training
 from gpufence.local.selftest.check import Check
 

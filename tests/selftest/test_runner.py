@@ -61,7 +61,7 @@ def test_if_every_check_hangs_each_gets_a_turn_and_the_run_ends_in_8_minutes(mon
     checks = list(CHECKS.values())
     list(suite.run_all(checks, SimpleNamespace(machine=None), None, suite.SECONDS))
     assert all(
-        limit >= check.seconds * suite.KEPT_SHARE
+        limit >= check.seconds * suite.KEPT_FRACTION
         for limit, check in zip(limits, checks, strict=True)
     )
     assert clock.now + 3 * GRACE_SECONDS < 8 * 60

@@ -45,7 +45,7 @@ static void use_ledger(int file) {
     assert(pread(file, &ledger, sizeof ledger, 0) == sizeof ledger);
     for (struct ledger_gpu *gpu = ledger.gpus; gpu < ledger.gpus + GPUFENCE_MAX_GPUS; gpu++) {
         ledger_try(gpu, &gpu->balances[0], 0, 2, 1024);
-        ledger_strike_claims(gpu);
+        ledger_strike_bids(gpu);
         ledger_usage(gpu);
     }
 }

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gpufence.agent.measuring import serve_measurements
+from gpufence.agent.quota.sockets import serve_measurements
 from gpufence.core.errors import NewerFormatError
 from gpufence.core.quantity import MIB
 from gpufence.local.background import in_background

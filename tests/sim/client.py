@@ -16,7 +16,7 @@ from gpufence.sim.machine import Machine
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 CONTEXT = 100 * MIB
 SPEC = "2x4Gi,context=100Mi,reserved=0"
-PATIENCE = 120
+TIMEOUT_SECONDS = 120
 
 
 class CudaError(Exception):
@@ -77,7 +77,7 @@ class Client:
         writer.close()
 
     def result(self):
-        assert self._results.poll(PATIENCE), "the client did not finish"
+        assert self._results.poll(TIMEOUT_SECONDS), "the client did not finish"
         succeeded, result = self._results.recv()
         assert succeeded, result
         return result

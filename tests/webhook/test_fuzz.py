@@ -22,10 +22,10 @@ from gpufence.core import names
 from gpufence.core.errors import UserError
 from gpufence.core.raw import annotations_of
 from gpufence.core.request import read_request
+from gpufence.local.manifests.mutation import as_json, as_yaml, mutate_documents
+from gpufence.local.manifests.reading import parse_manifests
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
-from gpufence.webhook.manifests import parse_manifests
 from gpufence.webhook.mutation import Settings
-from gpufence.webhook.offline import as_json, as_yaml, mutate_documents
 from gpufence.webhook.review import MalformedReviewError, Outcome, Reviewer, review_of
 from tests.fuzzing import places, spliced
 from tests.webhook.pods import VOID, container, foreign, holding, pod

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufence.core.errors import UserError
-from gpufence.webhook.manifests import MAX_FILE_BYTES, Document, parse_manifests
-from gpufence.webhook.offline import as_json, as_yaml
+from gpufence.local.manifests.mutation import as_json, as_yaml
+from gpufence.local.manifests.reading import MAX_FILE_BYTES, Document, parse_manifests
 
 TWO = "kind: A\ntext: |\n  é 😀\n  b\n---\nkind: B\n"
 DATA = [{"kind": "A", "text": "é 😀\nb\n"}, {"kind": "B"}]

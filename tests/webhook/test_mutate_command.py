@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from gpufence.cli.mutate import command
 from gpufence.core.errors import UserError
-from gpufence.webhook.templates import find_templates
+from gpufence.local.manifests.templates import find_templates
 from tests.webhook.pods import TRANSLATED, VOID, admit, asked, container, foreign, pod
 
 GPUFENCE = Path(sys.executable).with_name("gpufence")

@@ -225,7 +225,7 @@ def test_whatever_is_lost_gets_a_warning(original, words):
         (foreign(holding({MEM: 1}), holding({MEM: 1, GPU: 2}, "b")), "different numbers of GPUs"),
         (
             foreign(holding({MEM: 1}), holding({GPU: 1}, "b")),
-            "mix an amount of memory with a share",
+            "mix an amount of memory with a percentage",
         ),
         (foreign(holding({PERCENT: 60}), holding({PERCENT: 60}, "b")), "need 120 % of each"),
         (foreign(initContainers=[holding({MEM: 1}, "a")]), "for HAMi: spec.initContainers[0] asks"),

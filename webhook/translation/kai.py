@@ -37,9 +37,9 @@ def _translate(pod: Original) -> Translation:
             total = parse_memory_count(memory, "MiB", MIB, least=1) * gpus
         return Translation({container: total}, annotations)
     with about(f"annotation {_FRACTION}"):
-        if not 0 < (share := parse_number(fraction)) < 1:
+        if not 0 < (part := parse_number(fraction)) < 1:
             raise UserError(f"{quoted(fraction)} is not allowed. Use a number between 0 and 1.")
-    return Translation({container: 0}, annotations | {names.MEMORY_PERCENT: as_percent(share)})
+    return Translation({container: 0}, annotations | {names.MEMORY_PERCENT: as_percent(part)})
 
 
 def _container(pod: Original) -> Container:

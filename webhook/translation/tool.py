@@ -96,7 +96,9 @@ def combine(parts: Sequence[Part], compute_source: str = "") -> Translation:
     translation.annotations[names.GPUS] = str(parts[0].gpus)
     if percent := at_one_time((part.container.role, part.percent) for part in parts):
         if any(part.memory for part in parts):
-            raise UserError(f"{fields} mix an amount of memory with a share of a GPU. {remedy}")
+            raise UserError(
+                f"{fields} mix an amount of memory with a percentage of a GPU. {remedy}"
+            )
         if percent > 100:
             raise UserError(
                 f"{fields} would share their GPUs, and need {percent} % of each. {remedy}"

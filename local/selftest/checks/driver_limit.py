@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpufence.agent import cgroups
-from gpufence.agent.nvml import Nvml
+from gpufence.agent.hardware import cgroups
+from gpufence.agent.hardware.nvml import Nvml
 from gpufence.core.quantity import GIB, MIB
 from gpufence.local.selftest import allocators
 from gpufence.local.selftest.check import Checks, NotApplicableError, NotRunError, Trial

@@ -20,7 +20,7 @@ from gpufence.local.selftest.training import framework
 
 checks = Checks(needs_real_gpu=True, seconds=FRAMEWORK_SECONDS)
 
-JAX_SHARE = 0.75  # Of the total, which JAX takes at its first allocation.
+JAX_FRACTION = 0.75  # Of the total, which JAX takes at its first allocation.
 
 
 def _start_jax(trial: Trial) -> Any:
@@ -56,7 +56,7 @@ def jax_preallocation(trial: Trial) -> None:
     _put(jax := _start_jax(trial), MIB)
     limit = jax.devices("gpu")[0].memory_stats()["bytes_limit"]
     trial.note(pool_bytes=limit)
-    trial.expect_size("JAX's pool", limit, int(trial.pod.cuda_total * JAX_SHARE))
+    trial.expect_size("JAX's pool", limit, int(trial.pod.cuda_total * JAX_FRACTION))
     end = note_reading(trial, "end")
     trial.expect(limit <= end.used <= trial.pod.quota + TOLERANCE, f"took {mib(end.used)}")
     trial.expect(not end.refusals, f"JAX was refused {end.refusals} times")

@@ -21,7 +21,7 @@ SIZE = 256 * MIB
 
 
 def _rise(trial: Trial, what: str, before: Reading, pid: int) -> int:
-    """Notes how far the figures have risen, and returns that of one process."""
+    """SavedFigures how far the figures have risen, and returns that of one process."""
     after = trial.read()
     rise = after.by_pid.get(pid, 0) - before.by_pid.get(pid, 0)
     trial.note(**{f"{what}_bytes": {"nvml": rise, "gpu": after.whole_gpu - before.whole_gpu}})

@@ -133,7 +133,7 @@ def _gets_a_context() -> bool:
 
 @checks.add("quota-processes")
 def processes(trial: Trial) -> None:
-    """A pod's processes share one quota, contexts included, and a dead one's share returns."""
+    """A pod's processes share one quota, contexts included, and a dead one's part returns."""
     enter_context()
     with Peer() as greedy, Peer() as late:
         trial.note(granted_bytes=greedy.call(_take_the_rest, trial.pod.quota))

@@ -1,0 +1,48 @@
+"""Works out which pod an Allocate call is for, since the call does not say.
+
+The kubelet admits one pod at a time, and lists only the pods that it has reached. So the pod is
+the listed one that still lacks a share. Both lists must be fresh, and the kubelet's must be the
+older: a cache or a counter picks the wrong pod after a rejection or a reused name.
+"""
+
+from collections.abc import Iterable
+
+from gpufence.agent.admission.kubelet import Holdings
+from gpufence.agent.admission.retry import NotYetError
+from gpufence.agent.pods import limits_by_container, name_of
+from gpufence.core import names
+from gpufence.core.assignment import has_finished
+from gpufence.core.errors import UserError
+from gpufence.kube.resources import Object
+
+
+def pod_being_admitted(held: Holdings, pods: Iterable[Object]) -> Object:
+    candidates = [
+        pod
+        for pod in pods
+        if not has_finished(pod) and _waiting_for_share(pod) & _unserved(held, pod)
+    ]
+    if not candidates:
+        raise UserError(
+            f"no pod on this node is waiting for {names.SHARE}. This one was deleted, is a static "
+            "pod, or asks only in an init container. Create it through the API, in a namespace "
+            f"labelled {names.ENABLED}=true."
+        )
+    if len(candidates) > 1:
+        raise NotYetError(
+            f"cannot tell which of {', '.join(sorted(map(name_of, candidates))[:5])} is being "
+            "admitted. Delete those that came to this node before its agent did.",
+            2,
+        )
+    return candidates[0]
+
+
+def _unserved(held: Holdings, pod: Object) -> set[str]:
+    return {name for name, ids in held.get(name_of(pod), {}).items() if names.SHARE not in ids}
+
+
+def _waiting_for_share(pod: Object) -> set[str]:
+    status = pod.get("status", {})
+    asking = {name for name, limits in limits_by_container(pod).items() if names.SHARE in limits}
+    states = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return asking - {state["name"] for state in states if "running" in state.get("state", {})}

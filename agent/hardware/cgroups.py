@@ -1,0 +1,58 @@
+"""Finds the pod and the container that a process on the node belongs to, and a pod's cgroup."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from gpufence.agent.hardware.procfs import read_proc
+
+HIERARCHY = Path("/sys/fs/cgroup")
+
+# The cgroupfs driver writes .../pod<uid>/<container>, and the systemd driver
+# .../kubepods-burstable-pod<uid with underscores>.slice/<container>.scope. Seen from the agent's
+# own cgroup namespace, the path may have lost everything before the pod. Before a container's id
+# a runtime may put its own name: cri-containerd-, crio-, docker-.
+_PLACE = re.compile(
+    r"[/-]pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})(?:\.slice)?[/:]"
+    r"(?:(?:[a-z-]+[-:])?([0-9a-f]{64}))?"
+)
+_CLASSES = ("burstable", "besteffort")  # Guaranteed pods lie directly under kubepods.
+_DEEPEST_KUBEPODS = 4  # The kubelet's --cgroup-root may put it below the top.
+
+
+class Place(NamedTuple):
+    pod: str  # Its UID.
+    container: str  # The runtime's id, or empty.
+
+
+def place_in(cgroups: str) -> Place | None:
+    """From the text of /proc/PID/cgroup, under cgroup v1 or v2."""
+    found = _PLACE.search(cgroups)
+    return Place(found[1].replace("_", "-"), found[2] or "") if found else None
+
+
+def place_of(pid: int) -> Place | None:
+    return place_in(read_proc(pid, "cgroup"))
+
+
+def is_v2(hierarchy: Path) -> bool:
+    return (hierarchy / "cgroup.controllers").exists()
+
+
+def find_kubepods(hierarchy: Path) -> Path | None:
+    """The cgroup of all pods. The highest, since a pod may run a cluster of its own."""
+    for depth in range(_DEEPEST_KUBEPODS):
+        for name in ("kubepods", "*kubepods.slice"):
+            if found := next(hierarchy.glob("*/" * depth + name), None):
+                return found
+    return None
+
+
+def pod_cgroup(kubepods: Path, uid: str) -> Path | None:
+    """The kubelet makes it after admission, and before the pod's first container."""
+    if kubepods.suffix == ".slice":
+        parents = [kubepods, *(kubepods / f"{kubepods.stem}-{each}.slice" for each in _CLASSES)]
+        paths = [each / f"{each.stem}-pod{uid.replace('-', '_')}.slice" for each in parents]
+    else:
+        paths = [kubepods / each / f"pod{uid}" for each in ("", *_CLASSES)]
+    return next(filter(Path.is_dir, paths), None)

@@ -1,0 +1,58 @@
+"""Turns NVML's figures and a ledger into one pod's sample."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpufence.agent.hardware.census import Card, Process, total_used
+from gpufence.agent.history.backlog import Subject
+from gpufence.agent.quota.ledgers import Reading
+from gpufence.core.usage_samples import GpuSample, PodSample
+from gpufence.shim.evidence import Observations
+
+
+def sample_of(
+    subject: Subject,
+    now: int,
+    cards: Mapping[str, Card],
+    processes: Mapping[str, Sequence[Process]],
+    *,
+    reading: Reading | None = None,
+    earlier: PodSample | None = None,
+    enforcement: str = "",
+    restarts: int = 0,
+    finished: bool = False,
+) -> PodSample | None:
+    """`cards` and `processes` are by GPU UUID. None if NVML is silent on a running pod's GPU."""
+    quotas = {gpu.uuid: gpu for gpu in reading.quota.gpus} if reading else {}
+    ledger = (reading and reading.usage) or {}
+    known = {gpu.uuid: gpu for gpu in earlier.gpus} if earlier else {}
+    gpus = []
+    for uuid in {**quotas, **known, **processes}:
+        card, before = cards.get(uuid), known.get(uuid, GpuSample(uuid, 0, 0, 0))
+        if not finished and (not card or card.problem):
+            return None
+        mine = () if finished else processes.get(uuid, ())
+        used, peak, overhead = total_used(mine), 0, 0
+        quota = quotas[uuid].limit if uuid in quotas else before.quota
+        estimate = quotas[uuid].context_estimate if uuid in quotas else before.context_estimate
+        if reading and (usage := ledger.get(uuid)):
+            # The ledger is believed only as far as the library would have let the pod go.
+            most = card.device.total if card and reading.quota.audit else quota
+            if reading.fresh and mine:  # The quota charges managed memory, which NVML leaves out.
+                used = max(used, min(usage.held, most))
+            peak, overhead = min(usage.peak, most), min(usage.overhead, used)
+        index = card.device.index if card else before.index
+        busy = card.utilization_of(mine) if card and not finished else None
+        gpus.append(GpuSample(uuid, index, quota, used, peak, overhead, estimate, busy))
+    observations = reading.observations if reading else Observations()
+    return PodSample(
+        subject.uid,
+        subject.name,
+        now,
+        tuple(gpus),
+        enforcement or (earlier.enforcement if earlier else ""),
+        observations.unmet,
+        observations.largest_unmet,
+        finished,
+        evidence=replace(observations.evidence, restarts=restarts),
+    )

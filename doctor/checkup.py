@@ -1,0 +1,88 @@
+"""Runs every check, in the order in which a pod meets the links."""
+
+import asyncio
+import re
+from collections.abc import Awaitable
+
+from gpufence.core import names
+from gpufence.doctor.admission import check_policies, check_webhook
+from gpufence.doctor.findings import Finding, failed, ok, some, warning
+from gpufence.doctor.nodes import check_nodes, check_platforms
+from gpufence.doctor.release import Release, find_releases
+from gpufence.doctor.scheduling import check_scheduler
+from gpufence.kube.client import Client
+from gpufence.kube.errors import ForbiddenError
+from gpufence.kube.resources import NAMESPACES
+
+_OLDEST_KUBERNETES = (1, 34)
+
+
+async def check_up(client: Client, namespace: str | None) -> dict[str, list[Finding]]:
+    """Findings by link. Pods are tried in `namespace`, or else in the first labelled one."""
+    report = {"cluster": [await _check_version(client)]}
+    try:
+        releases = await find_releases(client)
+        labelled = await _labelled_namespaces(client)
+    except ForbiddenError as error:
+        return report | {"chart": [_no_right(error)]}
+    report["chart"] = [_judge_releases(releases)]
+    if len(releases) != 1:
+        return report
+
+    report["namespaces"] = [_judge_namespaces(labelled, namespace)]
+    trial = next((name for name in labelled if namespace in (None, name)), None)
+    checks = {
+        "webhook": check_webhook(client, releases[0], trial),
+        "policies": check_policies(client, releases[0]),
+        "scheduler": check_scheduler(client, releases[0]),
+        "platform": check_platforms(client, releases[0]),
+        "nodes": check_nodes(client, releases[0]),
+    }
+    results = await asyncio.gather(*map(_unless_forbidden, checks.values()))
+    return report | dict(zip(checks, results, strict=True))
+
+
+async def _check_version(client: Client) -> Finding:
+    version = (await client.transport.call("GET", "/version")).get("gitVersion", "")
+    fact = f"Kubernetes {version} at {client.transport.server}"
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_KUBERNETES:
+        return warning(fact, "gpufence needs {}.{} or later.".format(*_OLDEST_KUBERNETES))
+    return ok(fact)
+
+
+async def _labelled_namespaces(client: Client) -> list[str]:
+    found = await client.list(
+        NAMESPACES, labels=f"{names.ENABLED}=true", fields="status.phase=Active"
+    )
+    return [each["metadata"]["name"] for each in found]
+
+
+def _judge_releases(releases: list[Release]) -> Finding:
+    if not releases:
+        return failed("gpufence is not installed", "Install deploy/chart: see docs/install.md.")
+    if len(releases) > 1:
+        return failed(
+            f"gpufence is installed more than once: {some([*map(str, releases)])}",
+            "They would hand out the same GPUs. Uninstall all but one.",
+        )
+    return ok(f"release {releases[0]}")
+
+
+def _judge_namespaces(labelled: list[str], wanted: str | None) -> Finding:
+    remedy = f"Run: kubectl label namespace {wanted or 'NAMESPACE'} {names.ENABLED}=true"
+    if wanted and wanted not in labelled:
+        return failed(f"{wanted} is not labelled", remedy)
+    if not labelled:
+        return failed("no namespace is labelled", remedy)
+    return ok(f"labelled: {wanted or some(labelled)}")
+
+
+async def _unless_forbidden(check: Awaitable[list[Finding]]) -> list[Finding]:
+    try:
+        return await check
+    except ForbiddenError as error:
+        return [_no_right(error)]
+
+
+def _no_right(error: ForbiddenError) -> Finding:
+    return failed(f"cannot be checked: {error}", "Run this as a cluster administrator.")
