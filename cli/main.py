@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 
 # Each name is a module of this package with a click command called `command`.
 COMMANDS = (
@@ -52,9 +52,9 @@ def main() -> None:
     except click.ClickException as error:
         click.echo(f"gpufence: {error.format_message()}", err=True)
         status = error.exit_code
-    except UserError as error:
+    except GpufenceError as error:
         click.echo(f"gpufence: {error}", err=True)
-        status = error.status
+        status = error.exit_status
     except click.Abort:
         status = 130
     sys.exit(status)

@@ -66,7 +66,7 @@ def command(
         overrides[names.ADOPT] = str(adopt).lower()
     documents = [document for file in files for document in read_manifests(file)]
     if not documents:
-        raise UserError("the input holds no documents. Give a YAML or JSON manifest.")
+        raise UserError("the input holds no documents", "Give a YAML or JSON manifest.")
     for warning in mutate_documents(documents, settings, namespace, overrides):
         click.echo(f"gpufence: warning: {warning}", err=True)
     text = as_json(documents) if output == "json" else as_yaml(documents)

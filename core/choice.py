@@ -19,17 +19,18 @@ class Choice:
     @classmethod
     def parse(cls, text: str) -> Self:
         if len(text) > MAX_LENGTH:
-            raise UserError(f"the list is over {MAX_LENGTH} characters. Shorten it.")
+            raise UserError(f"the list is over {MAX_LENGTH} characters", "Shorten it.")
         items = [item.strip() for item in text.casefold().split(",") if item.strip()]
         wanted = tuple(item for item in items if not item.startswith("!"))
         excluded = tuple(item[1:].strip() for item in items if item.startswith("!"))
         if not items or not all(excluded):
             raise UserError(
-                f"{quoted(text)} lacks a name. Separate names by commas; put ! before any to avoid."
+                f"{quoted(text)} lacks a name",
+                "Separate names by commas; put ! before any to avoid.",
             )
         if wanted and set(wanted) <= set(excluded):
             raise UserError(
-                f"{quoted(text)} excludes all that it chooses. Remove one or the other."
+                f"{quoted(text)} excludes all that it chooses", "Remove one or the other."
             )
         return cls(wanted, excluded)
 

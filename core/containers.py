@@ -54,8 +54,8 @@ def read_containers(spec: dict[str, Any]) -> list[Container]:
         name.startswith(names.PREFIX) for _, name, _ in _resources(spec, "spec")
     ):
         raise UserError(
-            f"spec.resources: GPU memory cannot be asked for here. Move {names.MEMORY} "
-            "to the resources.limits of a container."
+            "spec.resources: GPU memory cannot be asked for here",
+            f"Move {names.MEMORY} to the resources.limits of a container.",
         )
     return [
         _read_container(raw, section, index)
@@ -68,7 +68,7 @@ def read_containers(spec: dict[str, Any]) -> list[Container]:
 def listed_containers(spec: dict[str, Any], section: str) -> list[Any]:
     listed = sequence(spec.get(section), f"spec.{section}")
     if len(listed) > MAX_CONTAINERS:
-        raise UserError(f"spec.{section} lists over {MAX_CONTAINERS} containers. Split the pod.")
+        raise UserError(f"spec.{section} lists over {MAX_CONTAINERS} containers", "Split the pod.")
     return listed
 
 
@@ -116,18 +116,21 @@ def _read_container(raw: object, section: str, index: int) -> Container:
                 other_memory, memory = memory, parse_memory(value)
             elif name == names.SHARE:
                 if not (holds_share := whole_quantity(value) == 1):
-                    raise UserError(f"{quoted(value)} is not 1. Ask for GPUs with {names.GPUS}.")
+                    raise UserError(f"{quoted(value)} is not 1", f"Ask for GPUs with {names.GPUS}.")
             elif names.is_nvidia_resource(name):
                 nvidia.setdefault(name, _device_count(value))
             else:
-                raise UserError(f"there is no such resource. {_right_place(name)}")
+                raise UserError("there is no such resource", _right_place(name))
         except UserError as error:
-            raise UserError(f"{field}.resources.{kind}[{quoted(name)}]: {error}") from None
+            raise UserError(
+                f"{field}.resources.{kind}[{quoted(name)}]: {error.cause}", error.remedy
+            ) from None
     if other_memory not in (0, memory):
         amounts = map(format_quantity, sorted((memory, other_memory)))
         raise UserError(
             f"{field}.resources: the request and the limit of {names.MEMORY} differ "
-            f"({' and '.join(amounts)}). Set the limit alone."
+            f"({' and '.join(amounts)})",
+            "Set the limit alone.",
         )
     name = string(container.get("name"), f"{field}.name")
     held = tuple(each for each in nvidia.items() if each[1]) if nvidia else ()
@@ -137,7 +140,7 @@ def _read_container(raw: object, section: str, index: int) -> Container:
 def _device_count(value: object) -> int:
     if (count := whole_quantity(value)) is None:
         raise UserError(
-            f"{quoted(value)} is not a whole number. For part of a GPU, ask for {names.MEMORY}."
+            f"{quoted(value)} is not a whole number", f"For part of a GPU, ask for {names.MEMORY}."
         )
     return count
 
@@ -151,7 +154,7 @@ def _resources(holder: dict[str, Any], field: str) -> list[tuple[str, str, objec
             amounts = mapping(resources.get(kind), f"{field}.resources.{kind}")
             if len(amounts) > MAX_RESOURCES:
                 raise UserError(
-                    f"{field}.resources.{kind} lists over {MAX_RESOURCES} resources. Use fewer."
+                    f"{field}.resources.{kind} lists over {MAX_RESOURCES} resources", "Use fewer."
                 )
             for name, value in amounts.items():
                 if not isinstance(name, str) or "/" not in name:

@@ -23,14 +23,15 @@ def nvidia_resource(containers: Sequence[Container], annotations: dict[str, Any]
         return ""
     if len(held) > 1:
         raise UserError(
-            f"the pod holds both {held[0]} and {held[1]}, and a quota covers one kind. Keep one."
+            f"the pod holds both {held[0]} and {held[1]}, and a quota covers one kind", "Keep one."
         )
     [resource] = held
     for name, remedy in _INSTEAD.items():
         if annotations.get(name) is not None:
             raise UserError(
                 f"annotation {name} cannot hold beside {resource}, whose GPUs NVIDIA's device "
-                f"plugin picks. {remedy}, or remove {resource} to let gpufence pick."
+                "plugin picks",
+                f"{remedy}, or remove {resource} to let gpufence pick.",
             )
     for position, container in enumerate(containers):
         _check_container(container, containers[position + 1 :], resource)
@@ -45,12 +46,14 @@ def _check_container(container: Container, later: Sequence[Container], resource:
     if container.nvidia and not container.memory:
         raise UserError(
             f"{container.field} holds {resource} with no {names.MEMORY}, so it would escape the "
-            "pod's quota. Give it an amount too."
+            "pod's quota",
+            "Give it an amount too.",
         )
     if container.asks and not container.nvidia:
         raise UserError(
             f"{container.field} asks for {names.MEMORY} without {resource}, which the pod's other "
-            f"containers hold, so it would get no GPU. Put {resource} in all of them, or in none."
+            "containers hold, so it would get no GPU",
+            f"Put {resource} in all of them, or in none.",
         )
     # The kubelet hides an init container's devices, but hands them on to later containers first.
     if container.nvidia and container.role is Role.INIT:
@@ -58,5 +61,6 @@ def _check_container(container: Container, later: Sequence[Container], resource:
         if 0 < lasting < container.nvidia[1]:
             raise UserError(
                 f"{container.field} holds more {resource} than the containers after it, and the "
-                f"kubelet does not tell which GPUs the extra ones are. Lower it to {lasting}."
+                "kubelet does not tell which GPUs the extra ones are",
+                f"Lower it to {lasting}.",
             )

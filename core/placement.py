@@ -46,24 +46,27 @@ def check(request: Request, assignment: Assignment, gpus: Sequence[Gpu]) -> None
     remedy = "Delete the pod, so that it is placed again."
     if len(assignment.portions) != request.gpus:
         raise UserError(
-            f"{names.ASSIGNMENT} lists {len(assignment.portions)} GPUs, "
-            f"but the pod asks for {request.gpus}. {remedy}"
+            f"{names.ASSIGNMENT} lists {len(assignment.portions)} GPUs, but the pod asks for "
+            f"{request.gpus}",
+            remedy,
         )
     by_uuid = {gpu.uuid: gpu for gpu in gpus}
     for portion in assignment.portions:
         gpu = by_uuid.get(portion.uuid)
         if gpu is None:
             raise UserError(
-                f"{names.ASSIGNMENT} lists {portion.uuid}, which this node lacks. {remedy}"
+                f"{names.ASSIGNMENT} lists {portion.uuid}, which this node lacks", remedy
             )
         if portion != _portion(request, gpu):
             raise UserError(
-                f"{names.ASSIGNMENT} does not give the {describe(request)} that the pod asks "
-                f"of GPU {gpu.index}. {remedy}"
+                f"{names.ASSIGNMENT} does not give the {describe(request)} that the pod asks of "
+                f"GPU {gpu.index}",
+                remedy,
             )
         if found := obstacle(request, gpu):
             raise NoRoomError(
-                f"the assigned GPU {gpu.index} {verdict(request, gpu)}. {remedy}",
+                f"the assigned GPU {gpu.index} {verdict(request, gpu)}",
+                remedy,
                 never=found >= Obstacle.TOO_SMALL,
             )
 

@@ -27,13 +27,15 @@ def parse_quantity(value: object) -> Fraction:
     if not match:
         near = _MISSPELT.fullmatch(text)
         remedy = f"Did you mean {near[1]}{near[2].upper()}i?" if near else "Write it like 4Gi."
-        raise UserError(f"{quoted(value)} is not a quantity. {remedy}")
+        raise UserError(f"{quoted(value)} is not a quantity", remedy)
     number, exponent, suffix = match.groups()
     if suffix in _BINARY:
         return Fraction(number) * _BINARY[suffix]
     power = _DECIMAL[suffix] if exponent is None else int(exponent)
     if abs(power) > _MAX_EXPONENT:
-        raise UserError(f"{quoted(value)} has an exponent past {_MAX_EXPONENT}. Write it like 4Gi.")
+        raise UserError(
+            f"{quoted(value)} has an exponent past {_MAX_EXPONENT}", "Write it like 4Gi."
+        )
     return Fraction(number) * Fraction(10) ** power
 
 
@@ -43,13 +45,13 @@ def parse_memory(text: object) -> int:
     usual = isinstance(text, str) and _USUAL.fullmatch(text)
     amount = int(usual[1]) * _BINARY[usual[2]] if usual else parse_quantity(text)
     if amount <= 0:
-        raise UserError(f"{quoted(text)} is no memory at all. Ask for an amount like 4Gi.")
+        raise UserError(f"{quoted(text)} is no memory at all", "Ask for an amount like 4Gi.")
     if amount < MIB:
-        raise UserError(f"{quoted(text)} is under 1Mi: {_guess(amount)}")
+        raise _too_little(text, amount)
     if amount > MAX_MEMORY:
         raise UserError(
-            f"{quoted(text)} is over the limit of {format_quantity(MAX_MEMORY)}. "
-            "Ask for an amount like 4Gi."
+            f"{quoted(text)} is over the limit of {format_quantity(MAX_MEMORY)}",
+            "Ask for an amount like 4Gi.",
         )
     return -(-amount // MIB) * MIB
 
@@ -80,17 +82,20 @@ def humanize(amount: int) -> str:
 
 def _spelling(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise UserError(f"{quoted(value)} is not a quantity. Write it like 4Gi.")
+        raise UserError(f"{quoted(value)} is not a quantity", "Write it like 4Gi.")
     huge = isinstance(value, int) and abs(value) >= 10**_MAX_LENGTH  # str() would be slow, or fail.
     if huge or len(text := str(value)) > _MAX_LENGTH:
-        raise UserError(f"a quantity has at most {_MAX_LENGTH} characters. Write it like 4Gi.")
+        raise UserError(f"a quantity has at most {_MAX_LENGTH} characters", "Write it like 4Gi.")
     return text.strip()
 
 
-def _guess(amount: Fraction | int) -> str:
+def _too_little(text: object, amount: Fraction | int) -> UserError:
+    cause = f"{quoted(text)} is under 1Mi"
     if amount.denominator == 1:
         gibibytes = f" or {amount}Gi" if amount <= 256 else ""
-        return f"with no unit it counts bytes; did you mean {amount}Mi{gibibytes}?"
-    if (thousandths := amount * 1000).denominator == 1:
-        return f"it is {thousandths} thousandths of a byte; did you mean {thousandths}Mi?"
-    return "it counts bytes. Ask for an amount like 4Gi."
+        return UserError(
+            f"{cause}: with no unit it counts bytes; did you mean {amount}Mi{gibibytes}?"
+        )
+    if (count := amount * 1000).denominator == 1:
+        return UserError(f"{cause}: it is {count} thousandths of a byte; did you mean {count}Mi?")
+    return UserError(f"{cause}: it counts bytes", "Ask for an amount like 4Gi.")

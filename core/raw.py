@@ -3,7 +3,9 @@
 As in Kubernetes, null means absent.
 """
 
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from gpufence.core.errors import UserError
@@ -30,7 +32,7 @@ def mapping(value: object, field: str) -> dict[str, Any]:
     if value is None:
         return {}
     if not isinstance(value, dict):
-        raise UserError(f"{field} is {quoted(value)}. Make it an object of keys and values.")
+        raise UserError(f"{field} is {quoted(value)}", "Make it an object of keys and values.")
     return value
 
 
@@ -38,7 +40,7 @@ def sequence(value: object, field: str) -> list[Any]:
     if value is None:
         return []
     if not isinstance(value, list):
-        raise UserError(f"{field} is {quoted(value)}. Make it a list.")
+        raise UserError(f"{field} is {quoted(value)}", "Make it a list.")
     return value
 
 
@@ -46,7 +48,7 @@ def string(value: object, field: str) -> str:
     if value is None:
         return ""
     if not isinstance(value, str):
-        raise UserError(f"{field} is {quoted(value)}. Make it a string, in quotes.")
+        raise UserError(f"{field} is {quoted(value)}", "Make it a string, in quotes.")
     return value
 
 
@@ -55,18 +57,11 @@ def annotations_of(resource: object) -> dict[str, Any]:
     return mapping(metadata.get("annotations"), "metadata.annotations")
 
 
-class about:  # noqa: N801
-    """Puts the field's name before any `UserError` raised inside.
-
-    A class, since it is entered for each field of each pod, and a generator is much slower.
-    """
-
-    def __init__(self, field: str) -> None:
-        self._field = field
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, UserError):
-            raise UserError(f"{self._field}: {error}") from None
+@contextlib.contextmanager
+def about(field: str) -> Iterator[None]:
+    """Puts the field's name before the cause of any `UserError` raised inside."""
+    try:
+        yield
+    except UserError as error:
+        error.cause = f"{field}: {error.cause}"
+        raise

@@ -14,8 +14,8 @@ _MOST_NAMED = 4
 
 
 class NoRoomError(UserError):
-    def __init__(self, reason: str, *, never: bool) -> None:
-        super().__init__(f"{'never fits' if never else 'busy'}: {reason}")
+    def __init__(self, cause: str, remedy: str = "", *, never: bool) -> None:
+        super().__init__(f"{'never fits' if never else 'busy'}: {cause}", remedy)
         self.never = never  # True if the request would not fit even on empty, healthy GPUs.
 
 

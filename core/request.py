@@ -82,24 +82,25 @@ def read_request(pod: object) -> Request | None:
         return None
 
     if memory and percent is not None:
-        raise UserError(f"the pod sets both {names.MEMORY} and {names.MEMORY_PERCENT}. Keep one.")
+        raise UserError(f"the pod sets both {names.MEMORY} and {names.MEMORY_PERCENT}", "Keep one.")
     if memory > MAX_MEMORY:
         raise UserError(
-            f"{names.MEMORY}: the pod's total is over {format_quantity(MAX_MEMORY)}. Ask for less."
+            f"{names.MEMORY}: the pod's total is over {format_quantity(MAX_MEMORY)}",
+            "Ask for less.",
         )
     asking = asking or [container for container in containers if container.role is Role.APP][:1]
     if not asking:
         raise UserError(
-            f"spec.containers is empty. Add the one that {names.MEMORY_PERCENT} is for."
+            "spec.containers is empty", f"Add the one that {names.MEMORY_PERCENT} is for."
         )
     if asking[-1].role is Role.INIT:
         raise UserError(
-            f"{asking[-1].field} asks for a GPU, which the pod would hold unused until it ends. "
-            "Ask in a later container too, or move this work to one."
+            f"{asking[-1].field} asks for a GPU, which the pod would hold unused until it ends",
+            "Ask in a later container too, or move this work to one.",
         )
     nvidia = nvidia_resource(containers, annotations)
     if (gpus := nvidia_count(containers) if nvidia else 1) > MAX_GPUS:
-        raise UserError(f"{nvidia}: a quota covers at most {MAX_GPUS} GPUs. Ask for fewer.")
+        raise UserError(f"{nvidia}: a quota covers at most {MAX_GPUS} GPUs", "Ask for fewer.")
     if annotations.keys().isdisjoint(names.REQUEST_ANNOTATIONS):  # As in most pods.
         return Request(memory, gpus=gpus, containers=tuple(asking), nvidia=nvidia)
     return Request(
@@ -149,12 +150,12 @@ def warnings_about(pod: object, request: Request) -> list[str]:
 def _refuse_half_a_request(annotations: dict[str, Any], asking: list[Container]) -> None:
     remedy = f"Put {names.MEMORY} in a container's resources.limits."
     if asking:
-        raise UserError(f"{asking[0].field} holds {names.SHARE}, but names no amount. {remedy}")
+        raise UserError(f"{asking[0].field} holds {names.SHARE}, but names no amount", remedy)
     if annotations.get(names.MEMORY) is not None:
-        raise UserError(f"{names.MEMORY} is a resource, not an annotation. {remedy}")
+        raise UserError(f"{names.MEMORY} is a resource, not an annotation", remedy)
     for name in (names.GPUS, names.COMPUTE):
         if annotations.get(name) is not None:
-            raise UserError(f"annotation {name} is set, but the pod names no amount. {remedy}")
+            raise UserError(f"annotation {name} is set, but the pod names no amount", remedy)
 
 
 def _setting(annotations: dict[str, Any], name: str, parse: Callable[[str], _T], default: _T) -> _T:
@@ -167,14 +168,14 @@ def _setting(annotations: dict[str, Any], name: str, parse: Callable[[str], _T],
 
 def _count(text: str, most: int) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= most:
-        raise UserError(f"{quoted(text)} is not allowed. Use a whole number from 1 to {most}.")
+        raise UserError(f"{quoted(text)} is not allowed", f"Use a whole number from 1 to {most}.")
     return int(text)
 
 
 def _percent(text: str) -> Fraction:
     if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,20})?", text) or not 0 < Fraction(text) <= 100:
         raise UserError(
-            f"{quoted(text)} is not allowed. Use a number over 0 and up to 100, like 12.5."
+            f"{quoted(text)} is not allowed", "Use a number over 0 and up to 100, like 12.5."
         )
     return Fraction(text)
 
@@ -183,10 +184,10 @@ def _word(text: str, words: type[_Word]) -> _Word:
     try:
         return words(text)
     except ValueError:
-        raise UserError(f"{quoted(text)} is not allowed. Use {' or '.join(words)}.") from None
+        raise UserError(f"{quoted(text)} is not allowed", f"Use {' or '.join(words)}.") from None
 
 
 def _boolean(text: str) -> bool:
     if text not in ("true", "false"):
-        raise UserError(f'{quoted(text)} is not allowed. Use "true" or "false".')
+        raise UserError(f"{quoted(text)} is not allowed", 'Use "true" or "false".')
     return text == "true"

@@ -34,9 +34,9 @@ def load(value: object, version: int) -> dict[str, Any]:
 def check_version(found: object, known: int) -> None:
     if type(found) is int and found == known:
         return
-    problem = f"the format version is {quoted(found)}, and this release reads {known}."
+    problem = f"the format version is {quoted(found)}, and this release reads {known}"
     if type(found) is int and found > known:
-        raise NewerFormatError(f"{problem} Run the same release of gpufence everywhere.")
+        raise NewerFormatError(problem, "Run the same release of gpufence everywhere.")
     raise UserError(problem)
 
 

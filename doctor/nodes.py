@@ -9,7 +9,7 @@ from gpufence.core.inventory import read_inventory
 from gpufence.core.quantity import humanize
 from gpufence.doctor.findings import Finding, any_failed, counted, failed, grouped, ok, warning
 from gpufence.doctor.platforms import judge_platform
-from gpufence.doctor.release import Release, look_into, why_unready
+from gpufence.doctor.release import Release, look_into, unready_containers, why_unready
 from gpufence.doctor.setup import Setup
 from gpufence.kube.client import Client
 from gpufence.kube.resources import NAMESPACES, NODES, Object
@@ -98,7 +98,8 @@ def _judge(node: Object, agent: Object) -> Iterator[Finding]:
         yield failed(str(error), f"Restart its agent, pod {agent['metadata']['name']}.")
         return
     why = why_unready(agent)
-    if why and (gpus or "fails its probe" not in why):
+    is_running = any("running" in each.get("state", {}) for each in unready_containers(agent))
+    if why and (gpus or not is_running):  # One that runs and has found no GPU is never ready.
         yield failed(f"the agent is not ready: {why}", look_into(agent))
     elif not gpus:
         yield failed(

@@ -62,20 +62,22 @@ def why_unready(pod: Object) -> str:
         return ""
     if (scheduled := conditions.get("PodScheduled")) and scheduled["status"] != "True":
         return str(scheduled.get("message", "no node takes it"))
-    for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-        if not each["ready"]:
-            state = each.get("state", {})
-            reason = (state.get("waiting") or state.get("terminated") or {}).get("reason")
-            return f"container {each['name']} " + (
-                f"is in {reason}" if reason else "fails its probe"
-            )
+    for each in unready_containers(pod):
+        state = each.get("state", {})
+        reason = (state.get("waiting") or state.get("terminated") or {}).get("reason")
+        return f"container {each['name']} " + (f"is in {reason}" if reason else "fails its probe")
     return f"it is {status.get('phase', 'Pending')}"
 
 
 def look_into(pod: Object) -> str:
     kubectl, name = f"kubectl -n {pod['metadata']['namespace']}", pod["metadata"]["name"]
-    containers = pod.get("status", {}).get("containerStatuses", ())
-    unready = [each for each in containers if not each["ready"]]
+    unready = unready_containers(pod)
     if unready and (unready[0].get("restartCount") or "running" in unready[0].get("state", {})):
         return f"See why: {kubectl} logs {name} -c {unready[0]['name']}"
     return f"See why: {kubectl} describe pod {name}"
+
+
+def unready_containers(pod: Object) -> list[Object]:
+    status = pod.get("status", {})
+    states = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    return [each for each in states if not each["ready"]]

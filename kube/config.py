@@ -24,8 +24,8 @@ async def connect(
     files = _kubeconfig_files(kubeconfig)
     if not files and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
         raise UserError(
-            "no cluster to talk to: found no kubeconfig, and this is not a pod. "
-            "Pass --kubeconfig or set KUBECONFIG."
+            "no cluster to talk to: found no kubeconfig, and this is not a pod",
+            "Pass --kubeconfig or set KUBECONFIG.",
         )
     try:
         transport, namespace = await _load(files, context)
@@ -41,7 +41,7 @@ async def connect(
 def _kubeconfig_files(named: str | Path | None) -> str:
     if named:
         if not Path(named).expanduser().exists():
-            raise UserError(f"the kubeconfig {named} does not exist. Check --kubeconfig.")
+            raise UserError(f"the kubeconfig {named} does not exist", "Check --kubeconfig.")
         return str(named)
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
     paths = [os.path.expanduser(path) for path in listed.split(os.pathsep) if path]  # noqa: PTH111

@@ -3,52 +3,57 @@
 import re
 from typing import Any
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError, UnavailableError, UserError
 
-# RBAC's words and admission's, which an API server also says to everybody just after it starts.
-_REFUSES_ALL = re.compile(r'User ".*" cannot \w+ resource|not yet ready to handle request')
-# etcd's and gRPC's, which the API server passes on as its own failure.
+# The API server passes these on from etcd as its own failure, and only its words tell them apart.
 _TOO_LARGE = re.compile("etcdserver: request is too large|send message larger than max")
 
 
-class KubeError(UserError):
-    """Any failed call. Its message is one line, fit to show."""
+class KubeError(GpufenceError):
+    """Any failed call."""
 
-    @property
-    def is_about_the_object(self) -> bool:
-        """True if this object is refused and others would not be. Waiting will not help then."""
-        return False
+    # Whether this object is refused and others would not be. Waiting will not help then.
+    is_about_the_object = False
 
 
-class UnreachableError(KubeError):
+class UnreachableError(KubeError, UnavailableError):
     """No whole answer came. A write may or may not have happened."""
 
 
 class ApiError(KubeError):
-    """The API server refused. With a status below 500, a write did not happen."""
+    """The API server answered with a failure. `details` are those of its Status object."""
 
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(" ".join(message.split()))
+    def __init__(self, status: int, cause: str, remedy: str = "", details: Any = None) -> None:
+        super().__init__(" ".join(cause.split()), remedy)
         self.status = status
+        self.details: dict[str, Any] = details if isinstance(details, dict) else {}
+        # RBAC, and a server that has just started, name what they refuse but list no cause.
+        # A policy lists one, and a webhook gives no details.
+        refuses_all = self.details and not self.details.get("causes")
+        self.is_about_the_object = status in (400, 413, 422) or (status == 403 and not refuses_all)
 
-    @property
-    def is_about_the_object(self) -> bool:
-        return self.status in (400, 403, 413, 422) and not _REFUSES_ALL.search(str(self))
+
+class ServerError(ApiError, UnavailableError):
+    """The API server is failing or overloaded. A write may or may not have happened."""
 
 
-class ForbiddenError(ApiError):
+class RefusedError(ApiError, UserError):
+    """The API server will not do it, and has not."""
+
+
+class ForbiddenError(RefusedError):
     """RBAC or an admission check said no."""
 
 
-class NotFoundError(ApiError):
+class NotFoundError(RefusedError):
     pass
 
 
-class ConflictError(ApiError):
+class ConflictError(RefusedError):
     """The object already exists, or has changed since it was read."""
 
 
-class ExpiredError(ApiError):
+class ExpiredError(RefusedError):
     """The resourceVersion is older than the server's history: list again."""
 
 
@@ -56,11 +61,13 @@ _BY_STATUS = {403: ForbiddenError, 404: NotFoundError, 409: ConflictError, 410: 
 
 
 def api_error(status: int, body: Any) -> ApiError:
-    """Translate a refusal. `body` is a Status object, unless a proxy answered."""
-    message = body.get("message") if isinstance(body, dict) else None
+    """Translate a failure. `body` is a Status object, unless a proxy answered."""
+    fields = body if isinstance(body, dict) else {}
+    cause = str(fields.get("message") or f"the API server answered with status {status}")
     if status == 401:
-        message = "the API server does not accept these credentials. Log in to the cluster again."
-    if status == 500 and _TOO_LARGE.search(str(message)):
+        cause = "the API server does not accept these credentials"
+        return RefusedError(status, cause, "Log in to the cluster again.")
+    if status == 500 and _TOO_LARGE.search(cause):
         status = 413
-    kind = _BY_STATUS.get(status, ApiError)
-    return kind(status, str(message or f"the API server answered with status {status}"))
+    kind = ServerError if status == 429 or status >= 500 else _BY_STATUS.get(status, RefusedError)
+    return kind(status, cause, details=fields.get("details"))

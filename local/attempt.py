@@ -18,7 +18,7 @@ from gpufence.shim.ledger import DamagedLedgerError, Usage, max_gpus
 class DamagedFilesError(UserError):
     def __init__(self, cause: Exception, status: int) -> None:
         super().__init__(f"no figures, since the program damaged its files: {cause}")
-        self.status = status
+        self.exit_status = status
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +37,14 @@ def largest_quota(node: LocalNode, wanted: int | None) -> int:
     """Raises a UserError if this machine cannot give the `wanted` one."""
     if len(node.devices) > max_gpus():
         raise UserError(
-            f"a quota covers up to {max_gpus()} GPUs, and this machine has {len(node.devices)}. "
-            "Name the MIG instances to use in CUDA_VISIBLE_DEVICES; nvidia-smi -L lists them."
+            f"a quota covers up to {max_gpus()} GPUs, and this machine has {len(node.devices)}",
+            "Name the MIG instances to use in CUDA_VISIBLE_DEVICES; nvidia-smi -L lists them.",
         )
     largest = max(map(_room, node.devices))
     if wanted and wanted > largest:
         raise UserError(
-            f"no GPU has {format_quantity(wanted)}: the largest has {humanize(largest)}. "
-            "Lower --memory; each GPU gets that much."
+            f"no GPU has {format_quantity(wanted)}: the largest has {humanize(largest)}",
+            "Lower --memory; each GPU gets that much.",
         )
     return largest
 

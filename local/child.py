@@ -34,8 +34,8 @@ class CannotRunError(UserError):
         missing = error.errno == errno.ENOENT
         cause = "command not found" if missing else error.strerror
         remedy = "Check its name and PATH." if missing else "Check that it is executable."
-        super().__init__(f"cannot run {program!r}: {cause}. {remedy}")
-        self.status = 127 if missing else 126  # As a shell would.
+        super().__init__(f"cannot run {program!r}: {cause}", remedy)
+        self.exit_status = 127 if missing else 126  # As a shell would.
 
 
 @contextlib.contextmanager

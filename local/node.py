@@ -12,7 +12,7 @@ from gpufence.agent.hardware.nvml import Nvml, NvmlError
 from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.agent.quota.sockets import serve_measurements
 from gpufence.core import names
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError, UserError
 from gpufence.local.background import in_background
 from gpufence.shim.files import LIBRARY
 from gpufence.shim.folder import PodFolder
@@ -75,13 +75,13 @@ def _find_gpus(library_dir: Path | None) -> tuple[Nvml, list[Device]]:
     try:
         nvml = Nvml(library_dir)
     except NvmlError as error:
-        raise UserError(f"no GPU: {error.cause}. {remedy}") from None
+        raise UnavailableError(f"no GPU: {error.cause}", remedy) from None
     if not (devices := nvml.devices()):
-        raise UserError(f"no GPU: NVML lists none. {remedy}")
+        raise UnavailableError("no GPU: NVML lists none", remedy)
     if not (usable := [device for device in devices if not device.unusable]):
         raise UserError(
-            f"GPU {devices[0].index} cannot run CUDA: {devices[0].unusable}. "
-            "Make one with nvidia-smi mig."
+            f"GPU {devices[0].index} cannot run CUDA: {devices[0].unusable}",
+            "Make one with nvidia-smi mig.",
         )
     return nvml, _chosen_instances(usable) or usable
 
@@ -103,8 +103,8 @@ def local_node(simulate: str | None) -> Iterator[LocalNode]:
     """On this machine's GPUs, or on the simulated ones of a SPEC. Leaves nothing behind."""
     if os.path.lexists(names.CONTAINER_DIR):
         raise UserError(
-            f"{names.CONTAINER_DIR} exists, so a pod's quota already holds here and no other can. "
-            "Run this outside the pod."
+            f"{names.CONTAINER_DIR} exists, so a pod's quota already holds here and no other can",
+            "Run this outside the pod.",
         )
     with tempfile.TemporaryDirectory(prefix="gpufence-") as state:
         node = LocalNode(Path(state), simulate)

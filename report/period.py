@@ -20,9 +20,7 @@ class Period:
 
     def __post_init__(self) -> None:
         if self.first > self.last:
-            raise UserError(
-                f"the period would start on {self.first}, after its end on {self.last}."
-            )
+            raise UserError(f"the period would start on {self.first}, after its end on {self.last}")
 
     def seconds_from(self, day: date) -> int:
         """From the start of `day` to the period's end, or to now if that is sooner."""
@@ -43,7 +41,7 @@ def parse_day(text: str, now: int) -> date:
         if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
             return date.fromisoformat(text)
     raise UserError(
-        f"{quoted(text)} is not a duration like 30d, 2w or 12h, or a date like 2026-01-31."
+        f"{quoted(text)} is not a duration like 30d, 2w or 12h, or a date like 2026-01-31"
     )
 
 

@@ -132,8 +132,8 @@ async def _histories(
     for name in chosen:
         if not any(_is_called(history.workload, name) for history in wanted):
             raise UserError(
-                f"{quoted(name)} has no usage in {source.scope} from {period}. "
-                "Name a top owner, like deployment/web, and its namespace with -n."
+                f"{quoted(name)} has no usage in {source.scope} from {period}",
+                "Name a top owner, like deployment/web, and its namespace with -n.",
             )
     return wanted
 

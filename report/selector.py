@@ -37,13 +37,13 @@ class Selector:
     @classmethod
     def parse(cls, text: str) -> Self:
         if len(text) > _MAX_LENGTH:
-            raise UserError(f"a selector has at most {_MAX_LENGTH} characters.")
+            raise UserError(f"a selector has at most {_MAX_LENGTH} characters", "Shorten it.")
         text, terms, position = " ".join(text.split()), [], 0
         while position < len(text):
             if not (found := _TERM.match(text, position)):
                 raise UserError(
-                    f"cannot read {quoted(text[position:])}. "
-                    "Write it like 'team=a,tier in (web,api),!canary'."
+                    f"cannot read {quoted(text[position:])}",
+                    "Write it like 'team=a,tier in (web,api),!canary'.",
                 )
             listed = found["values"] if found["word"] else found["value"]
             values = None if listed is None else frozenset(map(str.strip, listed.split(",")))

@@ -90,13 +90,14 @@ class Source:
                 yield usage
         except NotFoundError:
             raise UserError(
-                f"this cluster has no {KIND} objects. Install gpufence's chart, or check --context."
+                f"this cluster has no {KIND} objects",
+                "Install gpufence's chart, or check --context.",
             ) from None
         except ForbiddenError:
             if self.namespace or started:
                 raise UserError(
-                    f"you may not list {PLURAL}.{API_VERSION.partition('/')[0]} in {self.scope}. "
-                    "Name your namespace with -n, or ask for the view role there."
+                    f"you may not list {PLURAL}.{API_VERSION.partition('/')[0]} in {self.scope}",
+                    "Name your namespace with -n, or ask for the view role there.",
                 ) from None
             self.namespace = self._home
             self.tell(f"you may not read all namespaces, so this covers only {self.scope}.")

@@ -22,7 +22,7 @@ class Grouping:
     @classmethod
     def parse(cls, text: str) -> Self:
         if not re.fullmatch(f"namespace|workload|label={LABEL_KEY}", text):
-            raise UserError(f"{quoted(text)} is not namespace, workload or label=KEY.")
+            raise UserError(f"{quoted(text)} is not namespace, workload or label=KEY")
         return cls(*text.split("="))
 
     def key(self, usage: GpuUsage) -> tuple[str, ...]:

@@ -62,7 +62,7 @@ def pod_of(arguments: Object, watched: Mapping[str, Pod]) -> Pod | None:
 @_reader
 def candidates_of(arguments: Object) -> list[str]:
     if arguments.get("Nodes") and arguments.get("NodeNames") is None:
-        raise UserError("the call has whole Nodes. Set nodeCacheCapable in kube-scheduler.yaml.")
+        raise UserError("the call has whole Nodes", "Set nodeCacheCapable in kube-scheduler.yaml.")
     return _node_names(arguments["NodeNames"])
 
 

@@ -124,7 +124,7 @@ class Cluster:
             raise UserError("the pod is bound already, or an earlier bind has yet to be settled")
         self.cancel_choice(pod.uid)
         if name not in self.nodes:
-            raise UserError("the node is gone, or offers no GPU. Run gpufence doctor.")
+            raise UserError("the node is gone, or offers no GPU", "Run gpufence doctor.")
         claim = self.nodes[name].claim_for(pod.valid_request())
         self._book(pod.uid, name, claim)
         self.reservations[pod.uid] = Reservation(pod, claim, stage)

@@ -35,8 +35,9 @@ async def explain(client: Client, namespace: str, name: str) -> Explanation:
         if told := await quota_events(client, namespace, name):
             return Explanation([f"Pod {namespace}/{name} is gone.", *told])
         raise UserError(
-            f"namespace {namespace} has no pod {name}. If it was refused at creation, its owner "
-            f"knows why: kubectl -n {namespace} get events --field-selector reason=FailedCreate"
+            f"namespace {namespace} has no pod {name}",
+            f"If it was refused at creation, its owner knows why: kubectl -n {namespace} get "
+            "events --field-selector reason=FailedCreate",
         )
     pod = read_pod(raw)
     if pod is None or pod.node or pod.problem or pod.gated:

@@ -31,7 +31,7 @@ def make_key(path: Path) -> None:
             file.write(_certificate_and_key())
         draft.rename(path)
     except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}. Check --make-key.") from error
+        raise UserError(f"cannot write {path}: {error.strerror}", "Check --make-key.") from error
 
 
 def server_context(path: Path) -> ssl.SSLContext:
@@ -42,7 +42,7 @@ def server_context(path: Path) -> ssl.SSLContext:
         context.load_cert_chain(path, password="")
         context.load_verify_locations(path)
     except OSError as error:
-        raise UserError(f"{path} holds no usable key. Make one with --make-key.") from error
+        raise UserError(f"{path} holds no usable key", "Make one with --make-key.") from error
     return context
 
 

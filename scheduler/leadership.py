@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError
 from gpufence.kube.client import Client
 from gpufence.kube.errors import KubeError
 from gpufence.kube.resources import LEASES
@@ -29,7 +29,7 @@ _POLL_SECONDS = 1.0
 _CATCH_UP_SECONDS = 20  # Under the `httpTimeout` of kube-scheduler.yaml.
 
 
-class NotLeadingError(UserError):
+class NotLeadingError(UnavailableError):
     def __init__(self) -> None:
         super().__init__("this replica does not lead, or has not yet caught up with the cluster")
 

@@ -6,7 +6,7 @@ import time
 import orjson
 from aiohttp import web
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 from gpufence.scheduler import metrics
 from gpufence.scheduler.calls import MalformedCallError, arguments_of
 from gpufence.scheduler.leadership import Leadership
@@ -42,7 +42,7 @@ class Server:
             await self._leadership.wait()
             answer = await getattr(self._verbs, verb)(arguments_of(body))
             self._answered[verb].inc()
-        except UserError as error:
+        except GpufenceError as error:
             answer, status = self._failure(verb, str(error)), 503
         except MalformedCallError as error:
             answer, status = self._failure(verb, f"cannot read the {verb} call: {error}"), 400

@@ -35,7 +35,7 @@ async def serve(
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise UserError(
-                f"cannot listen on {host or ''}:{port}: {cause}. Choose another address or port."
+                f"cannot listen on {host or ''}:{port}: {cause}", "Choose another address or port."
             ) from error
         yield runner.addresses[0][1]
     finally:

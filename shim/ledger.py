@@ -76,7 +76,7 @@ def read_ledger(path: Path) -> list[Usage]:
         raise DamagedLedgerError(f"{path}: {failure.strerror}") from None
     if error == errno.EPROTONOSUPPORT:
         raise NewerFormatError(
-            f"{path}: its format version is a later release's. Upgrade gpufence."
+            f"{path}: its format version is a later release's", "Upgrade gpufence."
         )
     if error:
         reason = "not a ledger" if error == errno.EBADMSG else os.strerror(error)

@@ -36,7 +36,7 @@ class Quota:
 
     def encode(self) -> str:
         if len(self.gpus) > max_gpus():
-            raise UserError(f"a pod can use at most {max_gpus()} GPUs. Ask for fewer.")
+            raise UserError(f"a pod can use at most {max_gpus()} GPUs", "Ask for fewer.")
         lines = (
             f"gpufence-quota {VERSION}",
             f"mode {'audit' if self.audit else 'enforce'}",

@@ -45,7 +45,7 @@ def panel() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(str(BUILT / "libpanel.so"))
     except OSError as error:
-        raise UserError(f"the simulator is not built ({error}); run make libraries") from None
+        raise UserError(f"the simulator is not built ({error})", "Run make libraries.") from None
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments

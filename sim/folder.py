@@ -40,7 +40,8 @@ def lay_out(folder: Path, spec_text: str) -> None:
                 _put(folder / MPS_PIPES / "control", b"", 0o644)
     except OSError as error:
         raise UserError(
-            f"cannot make a simulated machine in {folder}: {error.strerror}; choose another folder"
+            f"cannot make a simulated machine in {folder}: {error.strerror}",
+            "Choose another folder.",
         ) from None
 
 
@@ -49,7 +50,7 @@ def read_spec(folder: Path) -> str:
         return os.fsdecode((folder / "spec").read_bytes()).strip()
     except OSError:
         raise UserError(
-            f"{folder} holds no simulated machine; make one with gpufence simulate"
+            f"{folder} holds no simulated machine", "Make one with gpufence simulate."
         ) from None
 
 
@@ -75,14 +76,14 @@ def write_instances(books: int, card: int, instances: Iterable[SimulatedGpu]) ->
 def _require_same(folder: Path, spec: Spec) -> None:
     present = read_spec(folder)
     if parse_spec(present) != spec:
-        raise UserError(f"{folder} already simulates {present!r}; remove it or choose another")
+        raise UserError(f"{folder} already simulates {present!r}", "Remove it or choose another.")
 
 
 def _start(folder: Path, spec_text: str) -> None:
     # The folder could be a real driver's.
     for name in (*LIBRARIES, "libcuda.so", "books", "pids"):
         if os.path.lexists(folder / name):
-            raise UserError(f"{folder} already has a {name}; choose an empty folder")
+            raise UserError(f"{folder} already has a {name}", "Choose an empty folder.")
     _put(folder / "spec", os.fsencode(spec_text + "\n"), 0o644)
 
 

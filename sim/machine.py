@@ -72,7 +72,7 @@ class Machine:
         self._books = panel().panel_open(bytes(self.library_dir))
         if not self._books:
             raise UserError(
-                f"the books in {folder} are damaged or from another version; remove the folder"
+                f"the books in {folder} are damaged or from another version", "Remove the folder."
             )
         weakref.finalize(self, panel().panel_close, self._books).atexit = False
 
@@ -84,7 +84,9 @@ class Machine:
     def environment(self, base: Mapping[str, str] = os.environ) -> dict[str, str]:
         """The variables to lay over `base` so that a program finds this machine's driver."""
         if re.search(r"[:;$]", str(self.library_dir)):
-            raise UserError(f"the loader cannot search {self.library_dir}; avoid : ; and $ in it")
+            raise UserError(
+                f"the loader cannot search {self.library_dir}", "Avoid : ; and $ in it."
+            )
         paths = (str(self.library_dir), base.get("LD_LIBRARY_PATH"))
         mps = {"CUDA_MPS_PIPE_DIRECTORY": str(self.mps_pipes)} if self.mps_pipes else {}
         return {"LD_LIBRARY_PATH": ":".join(filter(None, paths)), **mps}
@@ -99,7 +101,7 @@ class Machine:
         instances = partition(self.gpus[card], layout)
         with locked(self.library_dir):
             if self._holders(card):
-                raise UserError(f"GPU {card} is in use; end its processes first")
+                raise UserError(f"GPU {card} is in use", "End its processes first.")
             panel().panel_set_mig_mode(self._writable(), self._place(card), instances is not None)
             write_instances(panel().panel_books(self._books), self._place(card), instances or ())
 
@@ -212,7 +214,9 @@ class Machine:
 
     def _writable(self) -> int:
         if not panel().panel_writable(self._books):
-            raise UserError(f"the books in {self.library_dir} are read-only; mount them writable")
+            raise UserError(
+                f"the books in {self.library_dir} are read-only", "Mount them writable."
+            )
         return int(self._books)
 
     def _rule(self, function: str) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from gpufence.core.errors import UserError
 from gpufence.core.quantity import GIB, MIB, parse_memory
+from gpufence.core.raw import about
 
 MAX_GPUS = 16
 MAX_INSTANCES = 7
@@ -47,10 +48,8 @@ class Spec:
 
 
 def parse_spec(text: str) -> Spec:
-    try:
+    with about(f"bad SPEC {text!r}"):
         return _parse(text)
-    except UserError as error:
-        raise UserError(f"bad SPEC {text!r}: {error}") from None
 
 
 def _parse(text: str) -> Spec:
@@ -68,7 +67,7 @@ def _parse(text: str) -> Spec:
     gpus: list[SimulatedGpu] = []
     for (count, total), model in zip(groups, _models(options["model"], len(groups)), strict=True):
         if total <= reserved:
-            raise UserError("the driver would reserve the whole GPU; lower it, as in reserved=0")
+            raise UserError("the driver would reserve the whole GPU", "Lower it, as in reserved=0.")
         for _ in range(count):
             identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{options['name']!a}/{len(gpus)}")
             gpus.append(SimulatedGpu(f"GPU-{identity}", model, total, reserved))
@@ -81,9 +80,9 @@ def _parse(text: str) -> Spec:
     mps, exclusive = options["mps"], options["mode"] == "exclusive"
     mps_limit = 0 if mps == "off" else NO_LIMIT if mps == "on" else _size("mps", mps)
     if exclusive and not mps_limit:
-        raise UserError("mode=exclusive is simulated only under MPS; add mps=on")
+        raise UserError("mode=exclusive is simulated only under MPS", "Add mps=on.")
     if mps_limit and any(gpu.total - gpu.reserved < MPS_SERVER for gpu in gpus):
-        raise UserError("the MPS server needs 28Mi of each GPU; make them larger")
+        raise UserError("the MPS server needs 28Mi of each GPU", "Make them larger.")
     context, driver = _size("context", options["context"]), int(options["driver"])
     return Spec(tuple(gpus), context, options["pids"], mps_limit, exclusive, driver)
 
@@ -121,11 +120,11 @@ def _options(settings: list[str]) -> dict[str, str]:
     for setting in settings:
         key, _, value = (part.strip() for part in setting.partition("="))
         if key not in DEFAULTS:
-            raise UserError(f"unknown setting {key!r}; choose from {', '.join(DEFAULTS)}")
+            raise UserError(f"unknown setting {key!r}", f"Choose from {', '.join(DEFAULTS)}.")
         if not value:
             raise UserError(f"{key} needs a value, as in {key}={DEFAULTS[key]}")
         if key in options:
-            raise UserError(f"{key} is set twice; keep one")
+            raise UserError(f"{key} is set twice", "Keep one.")
         options[key] = value
     return options
 
@@ -140,10 +139,8 @@ def _models(text: str, groups: int) -> list[str]:
 
 
 def _size(what: str, text: str) -> int:
-    try:
+    with about(what):
         size = 0 if re.fullmatch(r"0([KMG]i)?", text) else parse_memory(text)
-    except UserError as error:
-        raise UserError(f"{what}: {error}") from None
     if size > MAX_MEMORY:
         raise UserError(f"{what} must be at most 1Ti")
     return size

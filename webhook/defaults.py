@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpufence.core import names
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError, UserError
 from gpufence.core.quantity import parse_memory
 from gpufence.core.raw import about, annotations_of, mapping, quoted
 
@@ -11,7 +11,8 @@ from gpufence.core.raw import about, annotations_of, mapping, quoted
 class Defaults(NamedTuple):
     memory: int = 0  # For each GPU. Zero if there is no default.
     adopt: bool = False
-    fault: str = ""  # Why the others are unknown. It refuses only the pods that depend on them.
+    # Why the others are unknown. It refuses only the pods that depend on them.
+    fault: GpufenceError | None = None
 
 
 NO_DEFAULTS = Defaults()
@@ -24,10 +25,10 @@ def read_defaults(namespace: dict[str, object]) -> Defaults:
         name = quoted(mapping(namespace.get("metadata"), "metadata").get("name"))
         if adopt not in (None, "true", "false"):
             raise UserError(
-                f"annotation {names.ADOPT} of namespace {name}: {quoted(adopt)} is not allowed. "
-                'Use "true" or "false".'
+                f"annotation {names.ADOPT} of namespace {name}: {quoted(adopt)} is not allowed",
+                'Use "true" or "false".',
             )
         with about(f"annotation {names.DEFAULT_MEMORY} of namespace {name}"):
             return Defaults(0 if memory is None else parse_memory(memory), adopt == "true")
     except UserError as error:
-        return Defaults(fault=str(error))
+        return Defaults(fault=error)

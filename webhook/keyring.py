@@ -59,7 +59,7 @@ class Keyring:
         texts = {name: b64decode(value).decode("latin-1") for name, value in data.items()}
         if texts.get("format", _FORMAT) != _FORMAT:
             raise UserError(
-                "the certificate Secret was written by a newer gpufence. Upgrade, or empty it."
+                "the certificate Secret was written by a newer gpufence", "Upgrade, or empty it."
             )
         try:
             upcoming = _certificate(texts, "upcoming-") if "upcoming-tls.crt" in texts else None

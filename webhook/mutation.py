@@ -41,10 +41,9 @@ def mutate_pod(
     try:
         second = _mutate(patched(pod, first.patch), settings)
     except UserError as error:  # It may name fields that the user never wrote.
-        raise UserError(
-            f"once translated for {tool.title}: {error} "
-            f'To keep the pod as it is, annotate it {names.INJECT}: "false".'
-        ) from None
+        keep = f'To keep the pod as it is, annotate it {names.INJECT}: "false".'
+        cause = f"once translated for {tool.title}: {error.cause}"
+        raise UserError(cause, f"{error.remedy} {keep}".lstrip()) from None
     return Mutation(first.patch + second.patch, first.warnings + second.warnings)
 
 
@@ -99,7 +98,8 @@ def _check_allowed(request: Request, settings: Settings) -> None:
     if request.percent is not None and not settings.allow_memory_percent:
         raise UserError(
             f"annotation {names.MEMORY_PERCENT} is turned off in this cluster, since a "
-            f"ResourceQuota cannot count it. Ask for an amount with {names.MEMORY}."
+            "ResourceQuota cannot count it",
+            f"Ask for an amount with {names.MEMORY}.",
         )
 
 

@@ -5,6 +5,7 @@ import logging
 import re
 
 from gpufence.core import names
+from gpufence.core.errors import UnavailableError
 from gpufence.kube.cache import Cache
 from gpufence.kube.client import Client
 from gpufence.kube.errors import KubeError
@@ -37,7 +38,10 @@ class Namespaces:
                 return read_defaults(await self._client.get(NAMESPACES, name))
         except (KubeError, TimeoutError) as error:
             cause = str(error) or "timed out"
-            return Defaults(fault=f"gpufence cannot read namespace {name}: {cause}. Try again.")
+            fault = UnavailableError(
+                f"gpufence cannot read namespace {name}: {cause}", "Try again."
+            )
+            return Defaults(fault=fault)
 
     def _note(self, old: Object | None, new: Object | None) -> None:
         if new:

@@ -35,7 +35,7 @@ class Editor:
     def item(self, key: str, index: int) -> "Editor":
         item = Editor(self.value[key][index], self, f"{key}/{index}")
         if item._parent:
-            raise UserError(f"{key}[{index}] is null. Fill it in, or remove it.")
+            raise UserError(f"{key}[{index}] is null", "Fill it in, or remove it.")
         return item
 
     def put(self, key: str, value: Any) -> None:

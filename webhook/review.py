@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError, UserError
 from gpufence.core.raw import mapping, string
 from gpufence.core.request import MAX_WARNINGS
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
@@ -63,6 +63,8 @@ class Reviewer:
             outcome, fields = await self._decide(request)
         except UserError as error:
             outcome, fields = Outcome.DENIED, _refusal(400, "BadRequest", str(error))
+        except UnavailableError as error:
+            outcome, fields = Outcome.ERRORED, _refusal(503, "ServiceUnavailable", str(error))
         except Exception:
             log.exception("admission failed", extra={"uid": request["uid"]})
             message = "gpufence failed on this pod. See the webhook's log."

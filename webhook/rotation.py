@@ -8,7 +8,7 @@ import logging
 import time
 from contextlib import suppress
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 from gpufence.kube.cache import Cache
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ConflictError
@@ -60,7 +60,7 @@ class Rotation:
                 await self._reconcile()
             except ConflictError:
                 continue  # Another replica got there first.
-            except UserError as error:
+            except GpufenceError as error:
                 log.warning("cannot keep the certificate current", extra={"error": error})
                 pause = min(pause, _RETRY_SECONDS)
             with suppress(TimeoutError):

@@ -40,7 +40,7 @@ class Tls:
             chain, key = ((folder / name).read_text("latin-1") for name in ("tls.crt", "tls.key"))
         except OSError as error:
             raise UserError(
-                f"cannot read {error.filename}: {error.strerror}. Check --tls-dir."
+                f"cannot read {error.filename}: {error.strerror}", "Check --tls-dir."
             ) from error
         self.use(Certificate(chain, key))
 
@@ -65,7 +65,7 @@ def server_context(certificate: Certificate) -> ssl.SSLContext:
             context.load_cert_chain(f"/proc/self/fd/{pem.fileno()}", password="")
         except ssl.SSLError as error:
             raise UserError(
-                "tls.crt and tls.key are not a certificate and its unencrypted key, in PEM. "
-                "Issue them again."
+                "tls.crt and tls.key are not a certificate and its unencrypted key, in PEM",
+                "Issue them again.",
             ) from error
     return context

@@ -19,7 +19,7 @@ from gpufence.agent.hardware.gpus import Survey
 from gpufence.agent.pods import assignments, holds_nvidia, request_of, uid_of, unfinished
 from gpufence.core import names, nvidia_placed, placement
 from gpufence.core.assignment import Assignment, read_assignment
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError, UnavailableError, UserError
 from gpufence.core.gpu import book
 from gpufence.core.refusal import NoRoomError, refusal
 from gpufence.core.request import Request, read_request
@@ -49,7 +49,7 @@ class Allocator:
         with _DURATION.time():
             try:
                 answer = await with_retries(self._attempt)
-            except UserError as error:
+            except GpufenceError as error:
                 _ALLOCATIONS.labels("refused").inc()
                 log.warning("refused a pod", extra={"error": error})
                 raise
@@ -63,7 +63,7 @@ class Allocator:
 
     async def _attempt(self) -> ContainerEdits:
         if not self.offer.hardware.settled.is_set():
-            raise NotYetError("the driver is still being loaded. Try again.", _DRIVER_SECONDS)
+            raise NotYetError("the driver is still being loaded", "Try again.", _DRIVER_SECONDS)
         try:
             async with self._turn:
                 held = await holdings(self.admissions.kubelet_dir)
@@ -72,9 +72,11 @@ class Allocator:
         except KubeError as error:
             if error.is_about_the_object:
                 raise
-            raise NotYetError(str(error), _API_SECONDS) from None
+            raise NotYetError(error.cause, error.remedy, _API_SECONDS) from None
         except OSError as error:
-            raise UserError(f"cannot write the pod's files: {error}. Check the node.") from None
+            raise UnavailableError(
+                f"cannot write the pod's files: {error}", "Check the node."
+            ) from None
 
     async def _admit(self, pod: Object, pods: list[Object]) -> ContainerEdits:
         """Each of the pod's containers comes here, and so may a pod that is admitted again."""
@@ -102,8 +104,8 @@ class Allocator:
         if why := self.offer.ownership.why_nvidias:
             theirs = max((gpu.nvidia_resource for gpu in survey.gpus), default="")
             raise UserError(
-                f"NVIDIA's device plugin owns this node's GPUs ({why}). Ask for "
-                f"{theirs or names.NVIDIA_GPU} beside {names.MEMORY}, or use another node."
+                f"NVIDIA's device plugin owns this node's GPUs ({why})",
+                f"Ask for {theirs or names.NVIDIA_GPU} beside {names.MEMORY}, or use another node.",
             )
         with self._waiting_for_survivors(survey):
             if assignment:
@@ -119,8 +121,8 @@ class Allocator:
         # The kubelet ignores a resource that no plugin offers, and would start the pod with no GPU.
         if request.nvidia not in self.offer.ownership.resources_on_offer:
             raise UserError(
-                f"no device plugin offers {request.nvidia} on this node. Remove it to let "
-                "gpufence pick the GPU, or use another node."
+                f"no device plugin offers {request.nvidia} on this node",
+                "Remove it to let gpufence pick the GPU, or use another node.",
             )
         admitted = [other for other in self._admitted(pods) if other is not pod]
         survey, assigned = await self._survey(pod, pods, admitted), assignments(admitted)
@@ -150,13 +152,13 @@ class Allocator:
         except NoRoomError as error:
             if error.never or survey.foreign_pods.isdisjoint(self.admissions.store.lately_removed):
                 raise
-            raise NotYetError(str(error), _SURVIVOR_SECONDS) from None
+            raise NotYetError(error.cause, error.remedy, _SURVIVOR_SECONDS) from None
 
     def _grant(self, assignment: Assignment) -> ContainerEdits:
         minors = {device.uuid: device.minor for device in self.offer.hardware.devices}
         uuids = [portion.uuid for portion in assignment.portions]
         if missing := set(uuids) - minors.keys():
-            raise UserError(f"this node has lost {missing.pop()}. Delete the pod.")
+            raise UserError(f"this node has lost {missing.pop()}", "Delete the pod.")
         return self.granter.grant({uuid: minors[uuid] for uuid in uuids})
 
     async def _keep_only(self, pods: list[Object]) -> None:

@@ -24,14 +24,15 @@ def pod_being_admitted(held: Holdings, pods: Iterable[Object]) -> Object:
     ]
     if not candidates:
         raise UserError(
-            f"no pod on this node is waiting for {names.SHARE}. This one was deleted, is a static "
-            "pod, or asks only in an init container. Create it through the API, in a namespace "
-            f"labelled {names.ENABLED}=true."
+            f"no pod on this node is waiting for {names.SHARE}",
+            "This one was deleted, is a static pod, or asks only in an init container. Create it "
+            f"through the API, in a namespace labelled {names.ENABLED}=true.",
         )
     if len(candidates) > 1:
         raise NotYetError(
             f"cannot tell which of {', '.join(sorted(map(name_of, candidates))[:5])} is being "
-            "admitted. Delete those that came to this node before its agent did.",
+            "admitted",
+            "Delete those that came to this node before its agent did.",
             2,
         )
     return candidates[0]

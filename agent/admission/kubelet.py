@@ -62,7 +62,7 @@ async def _ask(kubelet_dir: Path, method: str) -> bytes:
     except grpc.aio.AioRpcError as error:
         # It limits the rate of calls, and after a restart opens this socket late.
         problem = f"the kubelet does not list its devices: {error.details()}"
-        raise NotYetError(problem, _CALL_SECONDS) from None
+        raise NotYetError(problem, "Check the kubelet.", _CALL_SECONDS) from None
 
 
 def _by_resource(devices: Iterable[Message]) -> DeviceIds:

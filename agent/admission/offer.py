@@ -28,7 +28,7 @@ class Offer:
         """As `Hardware.survey`, with the GPUs' owner decided afresh."""
         survey = await self.hardware.survey(our_pods, within)
         if not (node := self.node()):
-            raise NotYetError("the agent has not seen its Node. Check --node.", _NODE_SECONDS)
+            raise NotYetError("the agent has not seen its Node", "Check --node.", _NODE_SECONDS)
         self.ownership.decide(node, pods_hold_nvidias)
         self.ownership.mark(survey.gpus)
         for gpu in survey.gpus:

@@ -20,7 +20,7 @@ from gpufence.agent.pods import name_of, reference_to, uid_of
 from gpufence.core import nvidia_placed, reasons
 from gpufence.core.assignment import Assignment
 from gpufence.core.containers import Role
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError, UserError
 from gpufence.core.quantity import MIB
 from gpufence.core.raw import quoted
 from gpufence.core.request import Request, read_request
@@ -54,7 +54,7 @@ class PendingQuotas:
             self._news.clear()
             try:
                 await self.complete()
-            except (UserError, OSError) as error:
+            except (GpufenceError, OSError) as error:
                 level = logging.WARNING if pause >= 1 else logging.DEBUG
                 log.log(level, "quotas are still pending", extra={"error": error})
             pause = min(pause * 2, _LONGEST_PAUSE)
@@ -77,19 +77,19 @@ class PendingQuotas:
                 continue
             try:
                 await self._complete(pod, held.get(name_of(pod), {}))
-            except (UserError, OSError) as error:
+            except (GpufenceError, OSError) as error:
                 if now >= self._tell_at[uid]:
                     self._tell_at[uid] = math.inf
                     self._tell(pod, error)
 
     async def _complete(self, pod: Object, held: dict[str, DeviceIds]) -> None:
         if not (request := read_request(pod)):
-            raise UserError("the pod asks for no quota. Delete it.")
+            raise UserError("the pod asks for no quota", "Delete it.")
         assignment = nvidia_placed.assign(request, self._uuids(request, held))
         gpus = (await self._hardware.survey((), within=_CENSUS_SECONDS)).gpus
         capacities = {gpu.uuid: max(MIB, gpu.capacity) for gpu in gpus}
         if lost := {each.uuid for each in assignment.portions} - capacities.keys():
-            raise UserError(f"this node has lost {lost.pop()}. Delete the pod.")
+            raise UserError(f"this node has lost {lost.pop()}", "Delete the pod.")
         assignment = Assignment(
             tuple(
                 replace(each, memory=min(each.memory, capacities[each.uuid]))
@@ -109,14 +109,15 @@ class PendingQuotas:
                 continue
             if not (ids := held.get(container.name, {}).get(request.nvidia)):
                 raise UserError(
-                    f"the kubelet shows no {request.nvidia} for container "
-                    f"{quoted(container.name)}. Check NVIDIA's device plugin, and delete the pod."
+                    f"the kubelet shows no {request.nvidia} for container {quoted(container.name)}",
+                    "Check NVIDIA's device plugin, and delete the pod.",
                 )
             uuids = uuids_by_id(ids, self._hardware.devices)
             if unknown := [each for each in ids if each not in uuids]:
                 raise UserError(
                     f"it was given the device {quoted(unknown[0])}, which is no GPU that NVML "
-                    f"lists. A quota needs NVIDIA's or GKE's plugin behind {request.nvidia}."
+                    "lists",
+                    f"A quota needs NVIDIA's or GKE's plugin behind {request.nvidia}.",
                 )
             found[container.name] = list(uuids.values())
         return found

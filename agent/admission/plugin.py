@@ -19,7 +19,7 @@ from gpufence.agent.admission.edits import ContainerEdits
 from gpufence.agent.admission.kubelet import call_kubelet, is_listening
 from gpufence.agent.admission.protocol import Message
 from gpufence.core import names
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class DevicePlugin:
         self._calls += 1
         try:
             answer = (await self._allocate()).as_response()
-        except UserError as error:
+        except GpufenceError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"gpufence: {error}")
         finally:
             self._calls -= 1

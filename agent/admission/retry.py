@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError
 
 _T = TypeVar("_T")
 
@@ -15,9 +15,9 @@ _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.5
 
 
-class NotYetError(UserError):
-    def __init__(self, message: str, seconds: float) -> None:
-        super().__init__(message)
+class NotYetError(UnavailableError):
+    def __init__(self, cause: str, remedy: str, seconds: float) -> None:
+        super().__init__(cause, remedy)
         self.seconds = seconds  # Counted from the first attempt.
 
 

@@ -11,7 +11,7 @@ from gpufence.agent.admission.publisher import node_changes, published, withdraw
 from gpufence.agent.admission.retry import NotYetError
 from gpufence.agent.node_pods import NodePods
 from gpufence.core import reasons
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 from gpufence.core.gpu import Gpu
 from gpufence.kube.errors import KubeError
 from gpufence.kube.events import Events
@@ -59,8 +59,8 @@ class Upkeep:
             survey = await self._offer.survey(self._node_pods.assigned(), in_use, ROUND_SECONDS)
             devices = self._offer.hardware.devices
             self._allocator.granter.prepare({d.uuid: d.minor for d in devices if not d.parent})
-        except (UserError, OSError) as error:
-            await self._withdraw(str(error).partition(". ")[0])
+        except (GpufenceError, OSError) as error:
+            await self._withdraw(error.cause if isinstance(error, GpufenceError) else str(error))
             raise
         if node := self._offer.node():
             await self._write(node, survey.gpus)
@@ -122,7 +122,7 @@ async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
         try:
             await chore()
             complaint = ""
-        except (UserError, OSError) as error:
+        except (GpufenceError, OSError) as error:
             if str(error) != complaint:
                 log.warning("will try again", extra={"error": error})
             complaint = str(error)

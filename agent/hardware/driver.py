@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gpufence.agent.hardware.nvml import CUDA, NVML
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError
 
 MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
 
@@ -65,9 +65,9 @@ class DriverRoot:
         for folder in _LIBRARY_FOLDERS:
             if (self.mounted_at / self._resolve(f"{folder}/{NVML}")).is_file():
                 return self._resolve(folder)
-        raise UserError(
-            f"found no {NVML} under {self.on_node}. Install NVIDIA's driver, or set the chart's "
-            "agent.driverRoot to where it is."
+        raise UnavailableError(
+            f"found no {NVML} under {self.on_node}",
+            "Install NVIDIA's driver, or set the chart's agent.driverRoot to where it is.",
         )
 
     def _on_node(self, paths: list[str]) -> dict[str, Path]:

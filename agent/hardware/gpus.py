@@ -16,7 +16,7 @@ from gpufence.agent.hardware.estimates import ContextEstimates
 from gpufence.agent.hardware.nvml import Nvml, NvmlError
 from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.agent.hardware.saved import SavedFigures
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError, UnavailableError
 from gpufence.core.gpu import Gpu
 from gpufence.core.quantity import MIB
 from gpufence.service.lifecycle import run_together
@@ -49,7 +49,7 @@ class Hardware:
         self._headroom = headroom
         self._nvml: Nvml | None = None
         self._loaded = asyncio.Event()
-        self._absence = "the driver is still being loaded."
+        self._absence = "the driver is still being loaded", ""  # A cause and its remedy.
         self._faults = SavedFigures(state_dir / "faults", _BOOT_ID.read_text().strip())
         self._estimates = ContextEstimates(state_dir / "contexts", driver.on_node)
         self._devices_changed = asyncio.Event()
@@ -77,9 +77,9 @@ class Hardware:
         return self._nvml.processes(uuid) if self._nvml else {}
 
     async def census(self, with_utilization: bool = False) -> list[Card]:
-        """A UserError if there is no driver, or it does not answer."""
+        """An UnavailableError if there is no driver, or it does not answer."""
         if not self._taker:
-            raise UserError(self._absence)
+            raise UnavailableError(*self._absence)
         began = time.monotonic()
         try:
             async with asyncio.timeout(_NVML_SECONDS):
@@ -120,10 +120,10 @@ class Hardware:
             nvml = Nvml(self._driver.library_folder())
             self.devices = nvml.devices()
             self._estimates.complete(nvml, self.devices)
-        except UserError as error:
-            if str(error) != self._absence:
+        except GpufenceError as error:
+            if (error.cause, error.remedy) != self._absence:
                 log.warning("waiting for the driver", extra={"error": error})
-            self._absence = str(error)
+            self._absence = error.cause, error.remedy
             return None
         log.info(
             "found GPUs", extra={"count": len(self.devices), "contexts": self._estimates.by_model}

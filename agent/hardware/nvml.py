@@ -14,7 +14,7 @@ from typing import Any
 import pynvml
 
 from gpufence.agent.hardware.nvml_devices import Device, devices_of, instance_struck_by, memory_of
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError
 
 __all__ = ["CUDA", "NVML", "CgroupLimit", "Device", "Nvml", "NvmlError", "Xid"]
 
@@ -24,12 +24,11 @@ NVML = "libnvidia-ml.so.1"
 CUDA = "libcuda.so.1"
 
 
-class NvmlError(UserError):
+class NvmlError(UnavailableError):
     """The driver is missing, or failed a call."""
 
     def __init__(self, cause: str, remedy: str = "Check the driver with nvidia-smi.") -> None:
-        super().__init__(f"{cause}. {remedy}")
-        self.cause = cause
+        super().__init__(cause, remedy)
 
 
 @dataclass(frozen=True, slots=True)

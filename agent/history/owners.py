@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from gpufence.core.stored import as_text
 from gpufence.core.usage_samples import Workload
 from gpufence.kube.client import Client
-from gpufence.kube.errors import ApiError
+from gpufence.kube.errors import RefusedError
 from gpufence.kube.resources import Object, Resource
 
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z][-a-z0-9]*")
@@ -63,8 +63,8 @@ class Owners:
             resource, namespaced = kind
             scope = namespace if namespaced else None
             found = await self._client.get(resource, owner.workload.name, scope)
-        except ApiError as error:
-            if error.status >= 429 or error.status == 401:  # These pass.
+        except RefusedError as error:
+            if error.status == 401:  # A token is renewed.
                 raise
             return None
         return controller_of(found) if found.get("metadata", {}).get("uid") == owner.uid else None

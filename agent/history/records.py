@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Sequence
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 from gpufence.core.usage import GpuUsage, usage_name
 from gpufence.core.usage_days import DAY
 from gpufence.core.usage_format import decode_usage, encode_usage
@@ -32,13 +32,9 @@ async def fold_into(
         await client.create(
             USAGES, encode_usage(GpuUsage(namespace, workload, node).folded(intervals))
         )
-    except ApiError as error:
-        # A namespace takes its history with it.
-        gone = (
-            f'namespaces "{namespace}" not found',
-            f"{namespace} because it is being terminated",
-        )
-        if not any(words in str(error) for words in gone):
+    except ApiError as error:  # A namespace takes its history with it.
+        reasons = [each.get("reason") for each in error.details.get("causes", ())]
+        if error.details.get("kind") != "namespaces" and "NamespaceTerminating" not in reasons:
             raise
 
 
@@ -56,7 +52,7 @@ async def expire(client: Client, now: int, keep_days: int) -> None:
                     raw = await client.get(USAGES, name, namespace)
             except NotFoundError:
                 pass
-            except UserError as error:
+            except GpufenceError as error:
                 own_fault = isinstance(error, ApiError) and error.status in _OBJECTS_OWN_FAULT
                 if isinstance(error, KubeError) and not own_fault:
                     raise

@@ -19,7 +19,7 @@ from gpufence.agent.history.records import fold_into
 from gpufence.agent.history.spool import encode_backlogs, load_backlogs
 from gpufence.agent.pods import name_of
 from gpufence.agent.rate_limit import RateLimit
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError, UserError
 from gpufence.core.usage_format import decode_usage
 from gpufence.core.usage_samples import PodSample, Workload
 from gpufence.kube.client import Client
@@ -137,9 +137,9 @@ class History:
             offers = [each.offer() for each in backlogs]
             intervals = [interval for offer in offers for interval in offer]
             await fold_into(self._client, *key, self._node, intervals)
-        except UserError as error:
-            if isinstance(error, UnreachableError):
-                raise
+        except UnreachableError:
+            raise
+        except GpufenceError as error:
             _FAILED.inc()
             log.warning("history not written", extra={"workload": key, "error": error})
             return

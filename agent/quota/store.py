@@ -16,7 +16,7 @@ import orjson
 from gpufence.agent.admission.edits import ContainerEdits, Mount
 from gpufence.agent.files import ensure_file, remove_partial_files
 from gpufence.core import names
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError, UserError
 from gpufence.kube.resources import Object
 from gpufence.shim.folder import PodFolder
 from gpufence.shim.quota import Quota
@@ -36,13 +36,13 @@ class PodStore:
         self._ended = state_dir / "ended"
         self._library = library.read_bytes() if library.is_file() else b""
         if not self._library.startswith(_ELF):
-            raise UserError(f"{library} is missing or damaged. Build gpufence's image again.")
+            raise UserError(f"{library} is missing or damaged", "Build gpufence's image again.")
         try:
             self._pods.mkdir(mode=0o700, parents=True, exist_ok=True)
             remove_partial_files(state_dir)
         except OSError as error:
             raise UserError(
-                f"cannot keep state in {state_dir}: {error.strerror}. Choose another --state-dir."
+                f"cannot keep state in {state_dir}: {error.strerror}", "Choose another --state-dir."
             ) from None
         self._make_ended()  # Now, while the disk may still have room.
 
@@ -114,7 +114,7 @@ class PodStore:
         disk = os.statvfs(self._state_dir)
         no_inodes = disk.f_files and disk.f_ffree < _LEAST_INODES  # Some filesystems count none.
         if disk.f_bfree * disk.f_frsize < _LEAST_BYTES or no_inodes:
-            raise UserError(f"the disk of {self._state_dir} is full. Make room on it.")
+            raise UnavailableError(f"the disk of {self._state_dir} is full", "Make room on it.")
 
     def discard(self, uids: Collection[str]) -> None:
         for uid in uids:

@@ -12,7 +12,7 @@ from prometheus_client import Counter
 from gpufence.agent.hardware.census import Card, total_used
 from gpufence.agent.node_pods import NodePod, NodePods
 from gpufence.core import names, reasons
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 from gpufence.core.quantity import MIB, humanize
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ConflictError, NotFoundError
@@ -139,7 +139,7 @@ class Watchdog:
             self._needed.clear()
             try:
                 await self.act()
-            except UserError as error:
+            except GpufenceError as error:
                 log.warning("the watchdog cannot act", extra={"error": error})
 
     async def act(self) -> None:

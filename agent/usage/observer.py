@@ -25,7 +25,7 @@ from gpufence.agent.quota.watchdog import Rules, Watchdog
 from gpufence.agent.usage.refusals import RefusalEvents
 from gpufence.agent.usage.sampling import sample_of
 from gpufence.core.assignment import Assignment
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 from gpufence.core.stored import as_text
 from gpufence.core.usage_samples import PodSample, Template, Workload
 from gpufence.kube.client import Client
@@ -105,7 +105,7 @@ class Observer:
         began = time.monotonic()
         try:
             census = await self._hardware.census(with_utilization=True)
-        except UserError as error:  # Upkeep reports it. Ledgers still have to be read.
+        except GpufenceError as error:  # Upkeep reports it. Ledgers still have to be read.
             log.debug("no sample", extra={"error": error})
             census = []
         cards = {card.device.uuid: card for card in census}

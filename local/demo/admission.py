@@ -11,7 +11,7 @@ from typing import Any
 
 import jsonpatch
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError, UserError
 from gpufence.local.background import in_background
 from gpufence.webhook.certificates import issue
 from gpufence.webhook.mutation import Settings
@@ -37,7 +37,7 @@ class Admission:
                 reply = connection.getresponse()
                 body = reply.read().decode()
             except OSError as error:
-                raise UserError(f"the webhook cut the connection: {error}") from None
+                raise UnavailableError(f"the webhook cut the connection: {error}") from None
         if reply.status != http.HTTPStatus.OK:
             raise UserError(body.strip())
 

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 
 from gpufence.core import names
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError, UserError
 from gpufence.core.gpu import Gpu, book
 from gpufence.core.placement import place
 from gpufence.core.quantity import MIB, format_quantity, humanize
@@ -38,7 +38,7 @@ def run_demo(manifest: str | Path, console: Console) -> None:
         story.run(story.place(story.admit(pods)), processes)
     # A refusal of room or memory is what the demo is for, but a denial is a mistake in the file.
     if denied := [name for name, state in story.left_out if state == "denied"]:
-        raise UserError(f"the webhook denied {', '.join(denied)}. Mend what its denial names.")
+        raise UserError(f"the webhook denied {', '.join(denied)}", "Mend what its denial names.")
 
 
 def _read_pods(manifest: str | Path) -> list[tuple[str, Pod]]:
@@ -51,9 +51,9 @@ def _read_pods(manifest: str | Path) -> list[tuple[str, Pod]]:
             pod = {"apiVersion": "v1", "kind": "Pod", **template.pod}
             pods.append((name if name.isprintable() else quoted(name), pod))
     if not pods:
-        raise UserError(f"{manifest} holds no pod. Give a file with a Pod or a pod template.")
+        raise UserError(f"{manifest} holds no pod", "Give a file with a Pod or a pod template.")
     if len(pods) > MOST_PODS:
-        raise UserError(f"{manifest} holds {len(pods)} pods. The demo runs at most {MOST_PODS}.")
+        raise UserError(f"{manifest} holds {len(pods)} pods", f"The demo runs at most {MOST_PODS}.")
     return pods
 
 
@@ -74,7 +74,7 @@ class _Story:
             for name, pod in pods:
                 try:
                     patched, warnings = webhook.admit(pod)
-                except UserError as denial:
+                except GpufenceError as denial:
                     self._leave_out(name, "denied", f"denied: {denial}")
                     continue
                 if request := read_request(patched):

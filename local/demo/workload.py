@@ -100,7 +100,7 @@ def _variables(container: dict[str, Any]) -> dict[str, str]:
 
 def _process_count(text: str) -> int:
     if text not in map(str, range(1, MOST_PROCESSES + 1)):
-        raise UserError(f"DEMO_PROCESSES is {quoted(text)}. Use 1 to {MOST_PROCESSES}.")
+        raise UserError(f"DEMO_PROCESSES is {quoted(text)}", f"Use 1 to {MOST_PROCESSES}.")
     return int(text)
 
 

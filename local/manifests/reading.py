@@ -36,14 +36,14 @@ def read_manifests(path: str | Path) -> list[Document]:
                 content = file.read(MAX_FILE_BYTES + 1)
         except OSError as error:
             raise UserError(
-                f"{error.strerror}. Give a YAML or JSON file, or - for stdin."
+                f"{error.strerror}", "Give a YAML or JSON file, or - for stdin."
             ) from None
         return parse_manifests(content)
 
 
 def parse_manifests(content: bytes) -> list[Document]:
     if len(content) > MAX_FILE_BYTES:
-        raise UserError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split the file.")
+        raise UserError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB", "Split the file.")
     text = _MARKS.sub("", _decode(content))
     documents = []
     for number, tree in enumerate(_read_json(text) or read_yaml(text), start=1):
@@ -53,7 +53,8 @@ def parse_manifests(content: bytes) -> list[Document]:
                 documents.append(Document(data, written))
             elif data is not None:
                 raise UserError(
-                    f"document {number} is {quoted(data)}, not a Kubernetes object. Check the file."
+                    f"document {number} is {quoted(data)}, not a Kubernetes object",
+                    "Check the file.",
                 )
     return documents
 
@@ -64,7 +65,7 @@ def _decode(content: bytes) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         encoding = codecs.lookup(error.encoding).name.upper()
-        raise UserError(f"line {line} is not {encoding} text. Save the file as UTF-8.") from None
+        raise UserError(f"line {line} is not {encoding} text", "Save the file as UTF-8.") from None
 
 
 def _read_json(text: str) -> list[Any]:
@@ -77,7 +78,7 @@ def _read_json(text: str) -> list[Any]:
             values.append(value)
             position = blank.end() if (blank := _BLANK.match(text, end)) else end
     except RecursionError:
-        raise UserError(TOO_DEEP) from None
+        raise UserError(*TOO_DEEP) from None
     except ValueError:
         return []
     return values if position == len(text) else []
@@ -94,13 +95,13 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _plain(tree: Any, depth: int) -> Any:
     if depth > MAX_DEPTH:
-        raise UserError(TOO_DEEP)
+        raise UserError(*TOO_DEEP)
     if isinstance(tree, dict):
         return {_plain(str(key), depth): _plain(value, depth + 1) for key, value in tree.items()}
     if isinstance(tree, list):
         return [_plain(item, depth + 1) for item in tree]
     if isinstance(tree, float) and not math.isfinite(tree):
-        raise UserError(f"{quoted(tree)} is not a JSON number. Put it in quotes.")
+        raise UserError(f"{quoted(tree)} is not a JSON number", "Put it in quotes.")
     if isinstance(tree, str) and _SURROGATE.search(tree):
-        raise UserError(f"{quoted(tree)} holds half of a surrogate pair. Mend the escape.")
+        raise UserError(f"{quoted(tree)} holds half of a surrogate pair", "Mend the escape.")
     return tree.value if isinstance(tree, Scalar) else tree

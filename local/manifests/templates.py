@@ -48,7 +48,7 @@ def _check_kind(document: dict[str, Any]) -> None:
     if isinstance(kind, str) and document.get("apiVersion") in (None, "v1"):
         letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind))).title()
         if letters != kind and letters in ("Pod", "Namespace", "List"):
-            raise UserError(f"there is no kind {quoted(kind)}. Did you mean {letters}?")
+            raise UserError(f"there is no kind {quoted(kind)}", f"Did you mean {letters}?")
 
 
 def _metadata(owner: dict[str, Any], key: str) -> str:

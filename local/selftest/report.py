@@ -90,7 +90,7 @@ class Record:
             self._path.write_text(json.dumps(self._about | {"checks": checks}, indent=1) + "\n")
         except OSError as error:
             raise UserError(
-                f"cannot write {self._path}: {error.strerror}. Choose another --record."
+                f"cannot write {self._path}: {error.strerror}", "Choose another --record."
             ) from None
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError
 from gpufence.local.node import LocalNode
 from gpufence.local.selftest.check import TOLERANCE, Check, Pod, Reading
 from gpufence.shim.ledger import DamagedLedgerError
@@ -47,7 +47,7 @@ def run_check(check: Check, node: LocalNode, pod: Pod, seconds: float) -> Result
     result, start = Result(check.name), time.monotonic()
     try:
         _Run(check, node, pod, result).run(seconds)
-    except (UserError, DamagedLedgerError, OSError) as error:
+    except (GpufenceError, DamagedLedgerError, OSError) as error:
         result.failures.append(str(error))
     result.seconds = time.monotonic() - start
     return result

@@ -24,7 +24,7 @@ ROOM = 2 * GIB  # What the quota leaves beside one context, at least.
 def choose(patterns: Sequence[str]) -> list[Check]:
     for pattern in patterns:
         if not fnmatch.filter(CHECKS, pattern):
-            raise UserError(f"no check matches {pattern!r}. Choose from {', '.join(CHECKS)}.")
+            raise UserError(f"no check matches {pattern!r}", f"Choose from {', '.join(CHECKS)}.")
     return [
         check
         for name, check in CHECKS.items()
@@ -74,7 +74,7 @@ def _numbered(devices: Sequence[Device], gpu: int | None) -> Device:
         if gpu in (None, device.index):
             return device
     choices = ", ".join(f"{device.index} ({device.model})" for device in devices)
-    raise UserError(f"there is no GPU {gpu} to run on. Choose from {choices}.")
+    raise UserError(f"there is no GPU {gpu} to run on", f"Choose from {choices}.")
 
 
 def _pod_on(node: LocalNode, device: Device, scratch: Path) -> Pod:
@@ -85,6 +85,7 @@ def _pod_on(node: LocalNode, device: Device, scratch: Path) -> Pod:
     if free < quota + GIB // 2:
         raise UserError(
             f"GPU {device.index} has {humanize(free)} free, and the checks need "
-            f"{humanize(quota + GIB // 2)}. Stop what uses it, or choose another with --gpu."
+            f"{humanize(quota + GIB // 2)}",
+            "Stop what uses it, or choose another with --gpu.",
         )
     return Pod(device.uuid, quota, context, scratch)

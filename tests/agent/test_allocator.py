@@ -96,7 +96,9 @@ async def test_a_neighbours_unreadable_assignment_stops_nobody(admit, assigned, 
 async def test_passing_faults_of_the_kubelet_and_the_api_are_waited_out(
     admit, assigned, api, kubelet
 ):
-    just_started = ForbiddenError(403, 'User "agent" cannot list resource "pods"')
+    just_started = ForbiddenError(
+        403, 'User "agent" cannot list resource "pods"', details={"kind": "pods"}
+    )
     kubelet.throttled_calls, api.failures = 2, [UnreachableError("cut"), just_started]
     await admit(assigned("a", 1))
     api.failures = [ForbiddenError(403, "no such right")]

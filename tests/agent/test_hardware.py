@@ -8,7 +8,7 @@ from gpufence.agent.hardware.cgroups import Place
 from gpufence.agent.hardware.estimates import ASSUMED_CONTEXT
 from gpufence.agent.hardware.saved import SavedFigures
 from gpufence.core import names
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError
 from gpufence.core.gpu import Gpu
 from gpufence.core.quantity import GIB, MIB
 from gpufence.sim.machine import Machine
@@ -22,7 +22,9 @@ async def gpus_of(hardware, our_pods=()):
 async def test_a_driver_is_waited_for_and_then_measured(start_hardware, tmp_path, monkeypatch):
     monkeypatch.setattr(module, "_RETRY_SECONDS", 0.01)
     hardware = await start_hardware(headroom=GIB)
-    with pytest.raises(UserError, match=r"found no libnvidia-ml\.so\.1 under .*agent\.driverRoot"):
+    with pytest.raises(
+        UnavailableError, match=r"found no libnvidia-ml\.so\.1 under .*agent\.driverRoot"
+    ):
         await hardware.survey(())
     Machine.create(tmp_path / "staged", "1x16Gi+1x24Gi,context=500Mi,reserved=512Mi,model=A+B")
     (tmp_path / "staged").rename(tmp_path / "driver")
@@ -152,7 +154,7 @@ async def test_compute_instances_divide_the_memory_that_they_share(
 
 async def test_when_no_gpu_answers_the_cause_is_given(start_hardware, machine):
     machine.fail("nvmlDeviceGetHandleByIndex", pynvml.NVML_ERROR_UNKNOWN, times=None)
-    with pytest.raises(UserError, match="could not list the GPUs: Unknown Error"):
+    with pytest.raises(UnavailableError, match="could not list the GPUs: Unknown Error"):
         await gpus_of(await start_hardware())
 
 
@@ -185,7 +187,7 @@ async def test_a_hung_driver_is_given_up_on(start_hardware, machine, monkeypatch
     monkeypatch.setattr(module, "_NVML_SECONDS", 0.05)
     with (
         machine.paused("nvmlDeviceGetComputeRunningProcesses"),
-        pytest.raises(UserError, match="no answer"),
+        pytest.raises(UnavailableError, match="no answer"),
     ):
         await hardware.survey(())
 

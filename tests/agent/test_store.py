@@ -7,7 +7,7 @@ from gpufence.agent.files import ensure_file
 from gpufence.agent.quota.outline import pod_to_save
 from gpufence.agent.quota.store import PodStore
 from gpufence.core.assignment import Assignment, Portion
-from gpufence.core.errors import UserError
+from gpufence.core.errors import UnavailableError
 from gpufence.shim.files import LIBRARY
 from tests.agent.stand_ins import bound_pod
 
@@ -23,7 +23,7 @@ def test_a_disk_is_full_by_blocks_or_by_inodes(
     disk = SimpleNamespace(f_bfree=blocks, f_frsize=4096, f_ffree=inodes, f_files=all_inodes)
     monkeypatch.setattr(os, "statvfs", lambda path: disk)
     if is_full:
-        with pytest.raises(UserError, match="is full"):
+        with pytest.raises(UnavailableError, match="is full"):
             store.require_room()
     else:
         store.require_room()

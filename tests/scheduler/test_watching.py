@@ -40,17 +40,22 @@ async def test_a_binding_that_lands_at_the_last_moment_is_counted_by_the_new_lea
 
 
 @pytest.mark.parametrize(
-    ("status", "message", "passes"),
+    ("status", "body", "passes"),
     [
-        (503, "down", True),
-        (403, 'forbidden: User "us" cannot patch resource "pods/status" in API group ""', True),
-        (403, "forbidden: not yet ready to handle request", True),
-        (403, "forbidden: a policy denied the request", False),
-        (500, "etcdserver: request is too large", False),
+        (503, {"message": "down"}, True),
+        (403, {"message": 'User "us" cannot patch', "details": {"kind": "pods"}}, True),
+        (403, {"message": "not yet ready to handle request", "details": {"kind": "pods"}}, True),
+        (
+            403,
+            {"message": "a policy denied it", "details": {"kind": "pods", "causes": [{}]}},
+            False,
+        ),
+        (403, {"message": "a webhook denied it"}, False),
+        (500, {"message": "etcdserver: request is too large"}, False),
     ],
 )
-async def test_a_touch_waits_out_an_outage_but_not_one_unwritable_pod(
-    world, api, monkeypatch, status, message, passes
+async def test_a_bump_waits_out_an_outage_but_not_one_unwritable_pod(
+    world, api, monkeypatch, status, body, passes
 ):
     for module in ("watching", "version_bump"):
         monkeypatch.setattr(f"gpufence.scheduler.{module}.RETRY_SECONDS", 0)
@@ -64,7 +69,7 @@ async def test_a_touch_waits_out_an_outage_but_not_one_unwritable_pod(
     api.patch = fail_for_the_first
     watcher = Watcher(api, world.cluster)
     async with running(watcher.run()):
-        for touching in (watcher.catch_up, lambda: wake(api, world.cluster.pods["first"])):
-            errors[:], api.bumped = [api_error(status, {"message": message})] * 9, []
-            await touching()
+        for bumping in (watcher.catch_up, lambda: wake(api, world.cluster.pods["first"])):
+            errors[:], api.bumped = [api_error(status, body)] * 9, []
+            await bumping()
             assert ("first" in api.bumped) == passes

@@ -40,7 +40,7 @@ def test_uuids_follow_the_name_and_the_index():
         ("2x4096", "4096Mi"),
         ("1x2Ti", "at most 1Ti"),
         ("1x128Mi", "reserved=0"),
-        ("1x1Gi,contxt=1Mi", "choose from context"),
+        ("1x1Gi,contxt=1Mi", "Choose from context"),
         ("1x1Gi,context", "context=300Mi"),
         ("1x1Gi,context=a\nlot", "context: "),
         ("1x1Gi,name=a,name=b", "twice"),

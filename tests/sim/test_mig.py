@@ -129,7 +129,7 @@ def test_a_layout_changes_only_while_the_card_is_idle(machine):
         ("mig=5Gi+4Gi", "fit their GPU"),
         ("mig=off/off", "2 layouts"),
         ("mig=yes", "off, empty"),
-        ("mode=exclusive", "add mps=on"),
+        ("mode=exclusive", "Add mps=on"),
         ("driver=600", "595, 615"),
     ],
 )

@@ -118,7 +118,7 @@ REFUSALS = {
     "NaN is not a JSON number": '{"a": NaN}',
     "half of a surrogate pair": '{"a": "\\ud800"}',
     "aliases add over 8 MiB": LAUGHS,
-    "line 1: values are nested more than 100": "a: " + "[" * 1_000_000,
+    "line 1 has values nested more than 100": "a: " + "[" * 1_000_000,
     "values are nested more than 100": "[" * 1_000_000,
     "nested more than 100": '{"a":' * 200 + "1" + "}" * 200,
 }

@@ -8,6 +8,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from gpufence.core.errors import UnavailableError
 from gpufence.kube.errors import UnreachableError
 from gpufence.webhook.certificates import issue
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
@@ -39,7 +40,8 @@ async def test_it_is_read_afresh_each_time():
 )
 async def test_a_failed_read_is_not_taken_for_no_default(error, cause):
     defaults = await Namespaces(Api(error)).defaults("new")
-    assert defaults.fault == f"gpufence cannot read namespace new: {cause}. Try again."
+    assert isinstance(defaults.fault, UnavailableError)
+    assert str(defaults.fault) == f"gpufence cannot read namespace new: {cause}. Try again."
 
 
 @pytest.mark.parametrize("name", ["", "..", "a/b", "a" * 64])

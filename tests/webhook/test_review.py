@@ -3,6 +3,7 @@ import functools
 import orjson
 import pytest
 
+from gpufence.core.errors import UnavailableError, UserError
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
 from gpufence.webhook.mutation import Settings
 from gpufence.webhook.recent import Recent
@@ -54,5 +55,7 @@ async def test_an_answer_follows_the_defaults_of_its_namespace():
 
     reviewer = Reviewer(Settings(), defaults_of)
     assert [await outcome(name) for name in "ab"] == [Outcome.ALLOWED, Outcome.PATCHED]
-    known["b"] = Defaults(fault="unreadable")
+    known["b"] = Defaults(fault=UserError("unreadable"))
     assert [await outcome(name) for name in "ab"] == [Outcome.ALLOWED, Outcome.DENIED]
+    known["b"] = Defaults(fault=UnavailableError("no answer"))
+    assert [await outcome(name) for name in "ab"] == [Outcome.ALLOWED, Outcome.ERRORED]

@@ -24,11 +24,13 @@ def _part(amounts: Amounts) -> Part | None:
     core = amounts.count(_CORE, "hundredths of a GPU", MAX_GPUS * _WHOLE)
     gpus, compute = divmod(core, _WHOLE)
     if gpus and compute:
-        raise UserError(f"{amounts.field(_CORE)}: {core} is over 100. Use a multiple of 100.")
+        raise UserError(f"{amounts.field(_CORE)}: {core} is over 100", "Use a multiple of 100.")
     if gpus:
         return Part(amounts.container, gpus, memory, percent=0 if memory else 100, whole=True)
     if compute and not memory:
-        raise UserError(f"{amounts.field(_CORE)} is part of a GPU with no amount. Add {_MEMORY}.")
+        raise UserError(
+            f"{amounts.field(_CORE)} is part of a GPU with no amount", f"Add {_MEMORY}."
+        )
     return Part(amounts.container, memory=memory, compute=compute) if memory else None
 
 

@@ -24,10 +24,10 @@ _CONTAINER = "gpu-fraction-container-name"
 def _translate(pod: Original) -> Translation:
     memory, fraction, devices = map(pod.annotation, (_MEMORY, _FRACTION, _DEVICES))
     if memory and fraction:
-        raise UserError(f"the pod has both annotations {_MEMORY} and {_FRACTION}. Keep one.")
+        raise UserError(f"the pod has both annotations {_MEMORY} and {_FRACTION}", "Keep one.")
     if not memory and not fraction:
         raise UserError(
-            f"the pod names no amount for KAI. Set annotation {_MEMORY} or {_FRACTION}."
+            "the pod names no amount for KAI", f"Set annotation {_MEMORY} or {_FRACTION}."
         )
     with about(f"annotation {_DEVICES}"):
         gpus = parse_count(devices or "1", "GPUs", 1, MAX_GPUS)
@@ -38,7 +38,7 @@ def _translate(pod: Original) -> Translation:
         return Translation({container: total}, annotations)
     with about(f"annotation {_FRACTION}"):
         if not 0 < (part := parse_number(fraction)) < 1:
-            raise UserError(f"{quoted(fraction)} is not allowed. Use a number between 0 and 1.")
+            raise UserError(f"{quoted(fraction)} is not allowed", "Use a number between 0 and 1.")
     return Translation({container: 0}, annotations | {names.MEMORY_PERCENT: as_percent(part)})
 
 
@@ -47,11 +47,12 @@ def _container(pod: Original) -> Container:
         return pod.apps()[0]
     container = next((each for each in pod.containers if each.name == name), None)
     if container is None:
-        raise UserError(f"annotation {_CONTAINER}: {quoted(name)} is no container. Name one.")
+        raise UserError(f"annotation {_CONTAINER}: {quoted(name)} is no container", "Name one.")
     if container.role is Role.INIT:
         raise UserError(
             f"annotation {_CONTAINER}: {quoted(name)} is an init container, so the pod would hold "
-            "its GPU unused until it ends. Move that work to an app container or to a Job."
+            "its GPU unused until it ends",
+            "Move that work to an app container or to a Job.",
         )
     return container
 

@@ -33,11 +33,11 @@ def _translate(pod: Original) -> Translation:
     memory, request, limit = _memory(pod), _gpus(pod, _REQUEST), _gpus(pod, _LIMIT)
     if pod.label(_LIMIT) and (request > limit or (limit > 1 and request != limit)):
         raise UserError(
-            f"label {_REQUEST} does not suit {_LIMIT}. Make it no larger, and above 1 the same."
+            f"label {_REQUEST} does not suit {_LIMIT}", "Make it no larger, and above 1 the same."
         )
     if not memory and not request:
         if limit:
-            raise UserError(f"the pod names no amount. Set label {_MEMORY} or {_REQUEST}.")
+            raise UserError("the pod names no amount", f"Set label {_MEMORY} or {_REQUEST}.")
         return Translation()
 
     first, *others = pod.apps()
@@ -66,7 +66,8 @@ def _gpus(pod: Original, name: str) -> Decimal:
     with about(f"label {name}"):
         if (gpus := parse_number(text)) > MAX_GPUS or (gpus > 1 and gpus % 1):
             raise UserError(
-                f"{quoted(text)} is not allowed. Use a part of one GPU, or 1 to {MAX_GPUS} whole."
+                f"{quoted(text)} is not allowed",
+                f"Use a part of one GPU, or 1 to {MAX_GPUS} whole.",
             )
     return gpus
 

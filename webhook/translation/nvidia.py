@@ -1,5 +1,6 @@
 """NVIDIA's own resources, which name no amount. The namespace's annotations say what to do."""
 
+import copy
 from functools import partial
 
 from gpufence.core import names
@@ -17,7 +18,7 @@ def tool_for(pod: Original, defaults: Defaults) -> Tool | None:
     adoptable = names.NVIDIA_GPU in pod.nvidia
     unsized = any(each.nvidia and not each.memory for each in pod.containers)
     if defaults.fault and (adoptable or unsized):
-        raise UserError(defaults.fault)
+        raise copy.copy(defaults.fault)  # The original serves many pods.
     if defaults.adopt and adoptable:
         adopt = partial(_adopt, default=defaults.memory)
         return Tool("adopt", f"the namespace's {names.ADOPT}", adopt, count=names.NVIDIA_GPU)
@@ -39,7 +40,8 @@ def _adopt(pod: Original, default: int) -> Translation:
     if others := sorted(pod.nvidia - {names.NVIDIA_GPU}):
         raise UserError(
             f"the pod holds both {names.NVIDIA_GPU}, which this namespace adopts, and "
-            f"{quoted(others[0])}, which stays NVIDIA's. Keep one."
+            f"{quoted(others[0])}, which stays NVIDIA's",
+            "Keep one.",
         )
     parts = []
     for amounts in pod.holders([names.NVIDIA_GPU]):

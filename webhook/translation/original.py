@@ -45,7 +45,7 @@ class Original:
     def apps(self) -> list[Container]:
         if apps := [each for each in self.containers if each.role is Role.APP]:
             return apps
-        raise UserError("spec.containers is empty. Add the one that the GPU is for.")
+        raise UserError("spec.containers is empty", "Add the one that the GPU is for.")
 
     def holders(self, resources: Collection[str]) -> Iterator["Amounts"]:
         """Of each container that names any of these resources."""
@@ -87,7 +87,7 @@ class Amounts:
             if value is None or value > most:
                 raise _not_a_count(written, unit, 0, most)
             if name in self._requests and whole_quantity(self._requests[name]) != value:
-                raise UserError("the request differs from the limit. Set the limit alone.")
+                raise UserError("the request differs from the limit", "Set the limit alone.")
         return value
 
     def memory(self, name: str, unit: str, unit_bytes: int) -> int:
@@ -106,7 +106,7 @@ def parse_memory_count(text: str, unit: str, unit_bytes: int, least: int) -> int
 
 def parse_number(text: str) -> Decimal:
     if not _NUMBER.fullmatch(text) or int(Decimal(text).as_tuple().exponent) < -_DECIMALS:
-        raise UserError(f"{quoted(text)} is not allowed. Use a number like 0.25.")
+        raise UserError(f"{quoted(text)} is not allowed", "Use a number like 0.25.")
     return Decimal(text)
 
 
@@ -116,6 +116,6 @@ def as_percent(fraction: Decimal) -> str:
 
 def _not_a_count(value: object, unit: str, least: int, most: int) -> UserError:
     return UserError(
-        f"{quoted(value)} is not allowed: it counts {unit}. "
-        f"Use a whole number from {least} to {most}, with no unit."
+        f"{quoted(value)} is not allowed: it counts {unit}",
+        f"Use a whole number from {least} to {most}, with no unit.",
     )

@@ -51,7 +51,8 @@ def _annotate(annotations: Editor, pod: Original, translation: Translation) -> N
         if own and own != value:
             raise UserError(
                 f"annotation {name} is {quoted(own)}, but the rest of the request means "
-                f"{quoted(value)}. Remove the annotation."
+                f"{quoted(value)}",
+                "Remove the annotation.",
             )
         if not own and value != _IMPLIED.get(name):
             annotations.put(name, value)

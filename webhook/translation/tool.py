@@ -89,19 +89,15 @@ def combine(parts: Sequence[Part], compute_source: str = "") -> Translation:
     remedy = f"Ask for {names.MEMORY} in each instead, or give each a pod of its own."
     fields = " and ".join(part.container.field for part in parts[:4])
     if len({part.gpus for part in parts}) > 1:
-        raise UserError(
-            f"{fields} ask for different numbers of GPUs, but would share them. {remedy}"
-        )
+        raise UserError(f"{fields} ask for different numbers of GPUs, but would share them", remedy)
     translation = Translation({part.container: part.memory for part in parts})
     translation.annotations[names.GPUS] = str(parts[0].gpus)
     if percent := at_one_time((part.container.role, part.percent) for part in parts):
         if any(part.memory for part in parts):
-            raise UserError(
-                f"{fields} mix an amount of memory with a percentage of a GPU. {remedy}"
-            )
+            raise UserError(f"{fields} mix an amount of memory with a percentage of a GPU", remedy)
         if percent > 100:
             raise UserError(
-                f"{fields} would share their GPUs, and need {percent} % of each. {remedy}"
+                f"{fields} would share their GPUs, and need {percent} % of each", remedy
             )
         translation.annotations[names.MEMORY_PERCENT] = str(percent)
     compute = at_one_time((part.container.role, part.compute) for part in parts)

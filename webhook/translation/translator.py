@@ -82,7 +82,7 @@ class Translator:
                 rivals = [f"gpufence ({names.MEMORY if pod.memory else names.MEMORY_PERCENT})"]
         if rivals:
             raise UserError(
-                f"the pod asks both {tool.title} ({field}) and {rivals[0]} for a GPU. Keep one."
+                f"the pod asks both {tool.title} ({field}) and {rivals[0]} for a GPU", "Keep one."
             )
         return tool, translation
 
