@@ -47,7 +47,9 @@ static void open_account(struct account *account, int gpu) {
     }
     account->device = (CUdevice)(account - accounts);
     account->quota = pod.quota.gpus[gpu];
-    account->near_quota_mib = account->quota.limit / MIB * 3 / 4;
+    account->place = gpu;
+    /* Of the request, so the quick path holds whatever becomes of the limit. */
+    account->near_quota_mib = account->quota.request / MIB * 3 / 4;
     account->shared = &pod.ledger->gpus[gpu];
     account->balance = &account->shared->balances[pod.slot];
     account->evidence = pod_evidence(gpu);

@@ -20,6 +20,7 @@ struct account {
     uint64_t near_quota_mib;    /* past this, measure before each allocation */
     _Atomic uint64_t quick_mib; /* up to this, the pod is neither there nor at a new peak */
     struct gpu_quota quota;
+    int place; /* of the GPU in the quota file */
     CUdevice device;
     _Atomic enum denial denial;
     _Atomic bool is_open;
@@ -55,6 +56,11 @@ extern _Atomic uint64_t accounts_used;
 struct account *account_of(CUdevice device);
 /* NULL too for host memory, which is free of charge. */
 struct account *account_at(const CUmemLocation *location);
+
+/* The limit in force. Look at the request first wherever speed matters: it is never more. */
+static inline uint64_t account_quota(const struct account *account) {
+    return account->is_open ? control_bounds(account->place).quota : 0;
+}
 
 /* To be called once the pod's total may have reached a new height, and will stay there. */
 void account_note_peak(struct account *account);

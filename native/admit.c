@@ -10,12 +10,12 @@
 /* Rivals settle in a round or two. Only a ledger full of garbage gets to the end. */
 enum { MOST_ROUNDS = 1000 };
 
-static bool reserve(struct account *account, uint64_t bytes) {
+HOT bool reserve_within(struct account *account, uint64_t bytes, uint64_t most) {
     for (int round = 0; round < MOST_ROUNDS; round++) {
         lock(&process_lock);
         uint64_t extra = whole_mib(account->held + bytes) - whole_mib(account->held);
         /* Nothing more always fits, even in a pod that has grown past its quota. */
-        uint64_t bound = extra ? account->quota.limit / MIB : UINT64_MAX;
+        uint64_t bound = extra ? most / MIB : UINT64_MAX;
         bool fits = ledger_held(account->shared) / MIB + extra <= bound;
         bool reserved = fits && account_try(account, bytes, extra, bound);
         unlock(&process_lock);
@@ -25,6 +25,10 @@ static bool reserve(struct account *account, uint64_t bytes) {
         sched_yield();
     }
     return false;
+}
+
+static __attribute__((noinline)) bool reserve(struct account *account, uint64_t bytes) {
+    return reserve_within(account, bytes, account_quota(account));
 }
 
 static bool make_room_and_reserve(struct account *account, uint64_t bytes,
@@ -47,7 +51,8 @@ static COLD bool reserve_or_refuse(struct account *account, uint64_t bytes,
         return false;
     }
     overhead_refresh_before(account, bytes);
-    if (!reserve(account, bytes) && !make_room_and_reserve(account, bytes, busy)) {
+    if (!reserve_within(account, bytes, account->quota.request) && !reserve(account, bytes) &&
+        !make_room_and_reserve(account, bytes, busy)) {
         refusal_report(account, bytes, 0);
         if (!pod.quota.audit)
             return false;
@@ -71,7 +76,7 @@ bool admit_piece(struct account *account, uint64_t bytes) {
 }
 
 static bool is_over_quota(const struct account *account) {
-    return ledger_held(account->shared) > account->quota.limit;
+    return ledger_held(account->shared) > account_quota(account);
 }
 
 bool admit_afterwards(struct account *account, uint64_t bytes) {

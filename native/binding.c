@@ -1,10 +1,17 @@
 /* Built with ledger.c alone into the library that cffi loads. Not part of the preloaded one. */
+#include "control.h"
 #include "evidence.h"
 #include "ledger.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+
+static int copy_to(int file, const void *contents, size_t size, size_t offset) {
+    ssize_t written = pwrite(file, contents, size, (off_t)offset);
+    return written < 0 ? errno : written == (ssize_t)size ? 0 : ENOSPC;
+}
 
 static int format_as(int file, const struct file_format *format) {
     struct file_header *contents = calloc(1, format->size);
@@ -12,8 +19,7 @@ static int format_as(int file, const struct file_format *format) {
         return ENOMEM;
     *contents = format->header;
     /* Written in full: on a full disk, a store into a hole would kill the pod with SIGBUS. */
-    ssize_t written = pwrite(file, contents, format->size, 0);
-    int error = written == (ssize_t)format->size ? 0 : written < 0 ? errno : ENOSPC;
+    int error = copy_to(file, contents, format->size, 0);
     free(contents);
     return error;
 }
@@ -24,6 +30,10 @@ EXPORT int gpufence_ledger_format(int file) {
 
 EXPORT int gpufence_evidence_format(int file) {
     return format_as(file, &EVIDENCE_FORMAT);
+}
+
+EXPORT int gpufence_control_format(int file) {
+    return format_as(file, &CONTROL_FORMAT);
 }
 
 static int check(int file, const struct file_format *format) {
@@ -76,4 +86,18 @@ EXPORT int gpufence_evidence_read(int file, uint64_t now, int gpus,
             evidence[gpu] = summary_of(&copy, now);
     }
     return error;
+}
+
+/* Not through a mapping, where a full disk or a shortened file would kill the agent with SIGBUS. */
+EXPORT int gpufence_control_write(int file, uint64_t now,
+                                  const struct gpufence_limits limits[GPUFENCE_MAX_GPUS]) {
+    struct control_copy copy = {.heartbeat_ms = now};
+    memcpy(copy.gpus, limits, sizeof copy.gpus);
+    uint64_t generation, at = offsetof(struct control, generation);
+    int error = check(file, &CONTROL_FORMAT) ?: copy_from(file, &generation, sizeof generation, at);
+    if (error)
+        return error;
+    size_t spare = offsetof(struct control, copies) + (++generation & 1) * sizeof copy;
+    return copy_to(file, &copy, sizeof copy, spare)
+               ?: copy_to(file, &generation, sizeof generation, at);
 }

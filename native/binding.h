@@ -1,4 +1,4 @@
-/* What Python sees of the ledger. cffi parses this file as it stands, so it includes nothing. */
+/* What Python sees of a pod's files. cffi parses this file as it stands, so it includes nothing. */
 #pragma once
 
 enum { GPUFENCE_MAX_GPUS = 16 };
@@ -23,9 +23,21 @@ struct gpufence_evidence {
     uint64_t in_one_go;
 };
 
+/* One GPU's entry in the control page; see control.h. */
+struct gpufence_limits {
+    uint64_t memory;         /* bytes */
+    uint64_t compute_weight; /* the percentage that the pod has booked, or 0 */
+};
+
 /* Each turns an empty file into one of its kind. Returns 0 or an errno. */
 int gpufence_ledger_format(int file);
 int gpufence_evidence_format(int file);
+int gpufence_control_format(int file);
+
+/* Puts these limits in force, with a heartbeat of `now_ms`. A page has one writer at a time.
+ * Returns as gpufence_ledger_read does. */
+int gpufence_control_write(int file, uint64_t now_ms,
+                           const struct gpufence_limits limits[GPUFENCE_MAX_GPUS]);
 
 /* Fills in every GPU's usage, leaving out dead processes. The file is copied, not mapped, since a
  * pod can rewrite or shorten it at any moment. Returns 0 or an errno: EBADMSG if it is no ledger,

@@ -42,24 +42,21 @@ static void after_fork_in_child(void) {
 }
 
 /* Sets `*mapping` unless there is a fault. */
-static enum fault map_file(const char *path, const struct file_format *format, void **mapping) {
-    int file = open(path, O_RDWR | O_CLOEXEC);
+static enum fault map_file(const char *name, const struct file_format *format, int access,
+                           void **mapping) {
+    char path[sizeof pod.folder + sizeof "/evidence"];
+    snprintf(path, sizeof path, "%s/%s", pod.folder, name);
+    int file = open(path, access | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
         return IS_DAMAGED;
     enum fault fault = file_check(file, format);
-    void *mapped =
-        fault ? MAP_FAILED : mmap(NULL, format->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    int protection = access == O_RDWR ? PROT_READ | PROT_WRITE : PROT_READ;
+    void *mapped = fault ? MAP_FAILED : mmap(NULL, format->size, protection, MAP_SHARED, file, 0);
     close(file);
     if (mapped == MAP_FAILED)
         return fault ?: IS_DAMAGED;
     *mapping = mapped;
     return NO_FAULT;
-}
-
-static void map_evidence(void) {
-    char path[sizeof pod.folder + sizeof "/evidence"];
-    snprintf(path, sizeof path, "%s/evidence", pod.folder);
-    map_file(path, &EVIDENCE_FORMAT, (void **)&pod.evidence);
 }
 
 struct evidence_gpu *pod_evidence(int gpu) {
@@ -77,9 +74,10 @@ static void open_files(const char *folder, bool quota_is_late) {
     snprintf(pod.folder, sizeof pod.folder, "%s", folder);
     snprintf(ledger_path, sizeof ledger_path, "%s/ledger", pod.folder);
     pod.faulty_file = "ledger";
-    if ((pod.fault = map_file(ledger_path, &LEDGER_FORMAT, (void **)&pod.ledger)))
+    if ((pod.fault = map_file("ledger", &LEDGER_FORMAT, O_RDWR, (void **)&pod.ledger)))
         return;
-    map_evidence();
+    map_file("evidence", &EVIDENCE_FORMAT, O_RDWR, (void **)&pod.evidence);
+    map_file("control", &CONTROL_FORMAT, O_RDONLY, (void **)&pod.control);
     pod.faulty_file = "quota";
     pod.fault = quota_is_late ? IS_LATE : quota_read(pod.folder, &pod.quota);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "control.h"
 #include "evidence.h"
 #include "ledger.h"
 #include "quota.h"
@@ -16,7 +17,8 @@ struct pod {
     const char *faulty_file;
     struct quota quota;
     struct ledger *ledger;
-    struct evidence *evidence; /* NULL if the pod has no such file */
+    struct evidence *evidence;     /* NULL if the pod has no such file */
+    const struct control *control; /* the same */
     bool joined;
     uint64_t slot;
 };

@@ -119,8 +119,8 @@ uint64_t pool_forecast(const struct pool *pool, uint64_t bytes) {
     /* If more is busy than it holds, this driver lays its pools out in some other way. */
     if (!busy || busy > pool->charged)
         return with_no_gaps;
-    /* The gaps are looked at only where the worst that could happen would pass the quota. */
-    uint64_t room = minus(pool->account->quota.limit, ledger_held(pool->account->shared));
+    /* The gaps are looked at only where the worst that could happen would pass the request. */
+    uint64_t room = minus(pool->account->quota.request, ledger_held(pool->account->shared));
     if (likely(round_up(bytes, STEP) + STEP <= idle + room))
         return with_no_gaps;
     return greater(with_no_gaps,

@@ -15,7 +15,7 @@ enum { VERSION = 1, LONGEST_FILE = 4096, WAIT_SECONDS = 60, LOOK_EVERY_MS = 10 }
 
 static bool parse_gpu(struct text *text, struct gpu_quota *gpu) {
     return text_word(text, gpu->uuid, sizeof gpu->uuid) && text_skip(text, " limit ") &&
-           text_number(text, &gpu->limit) && text_skip(text, " context ") &&
+           text_number(text, &gpu->request) && text_skip(text, " context ") &&
            text_number(text, &gpu->context_estimate) && text_skip(text, "\n");
 }
 

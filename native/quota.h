@@ -9,7 +9,7 @@ enum { UUID_SIZE = 48 };
 
 struct gpu_quota {
     char uuid[UUID_SIZE];
-    uint64_t limit;
+    uint64_t request; /* which the file calls its limit; control.h may allow more */
     uint64_t context_estimate;
 };
 

@@ -54,7 +54,7 @@ void refusal_report(struct account *account, uint64_t bytes, uint64_t charged) {
     say("gpufence: %s %s on GPU %d: this pod holds %s of its %s (%s is CUDA context, %" PRIu64
         " %s). If the program fails, raise gpufence.io/memory.\n",
         pod.quota.audit ? "would have refused" : "refused", size_of(bytes).text, account->device,
-        size_of(held).text, size_of(account->quota.limit).text,
+        size_of(held).text, size_of(account_quota(account)).text,
         size_of(lesser(usage.overhead, held)).text, usage.processes,
         usage.processes == 1 ? "process" : "processes");
 }

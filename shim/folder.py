@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from gpufence.shim.control import format_control
 from gpufence.shim.evidence import format_evidence
 from gpufence.shim.ledger import Usage, format_ledger, read_ledger
 from gpufence.shim.quota import LONGEST_FILE, Quota
@@ -17,6 +18,7 @@ class PodFolder:
         self.quota_path = path / "quota"
         self.ledger_path = path / "ledger"
         self.evidence_path = path / "evidence"
+        self.control_path = path / "control"
         self.pending_path = path / "pending"
         self.socket_dir = path / "agent"  # Where the library looks for the agent's socket.
 
@@ -51,8 +53,9 @@ class PodFolder:
     def _create_ledger(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         self.path.chmod(0o755)
-        # A ledger with no evidence beside it belongs to an older library, which would write none.
+        # A ledger that lacks the other two belongs to an older library, which would ignore them.
         if not self.ledger_path.exists():
+            self._create_once(self.control_path, 0o644, format_control)
             # A pod's processes may run as anyone.
             self._create_once(self.evidence_path, 0o666, format_evidence)
             self._create_once(self.ledger_path, 0o666, format_ledger)

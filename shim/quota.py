@@ -25,7 +25,7 @@ class DamagedQuotaError(ValueError):
 @dataclass(frozen=True, slots=True)
 class GpuQuota:
     uuid: str
-    limit: int
+    request: int  # The file calls it the limit. The control page may allow more.
     context_estimate: int
 
 
@@ -65,7 +65,8 @@ class Quota:
 
 
 def _encode_gpu(gpu: GpuQuota) -> str:
-    return f"gpu {gpu.uuid} limit {min(gpu.limit, LARGEST_LIMIT)} context {gpu.context_estimate}"
+    request = min(gpu.request, LARGEST_LIMIT)
+    return f"gpu {gpu.uuid} limit {request} context {gpu.context_estimate}"
 
 
 def _decode_gpu(line: str) -> GpuQuota:

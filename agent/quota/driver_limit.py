@@ -114,7 +114,7 @@ class DriverLimits:
             pod.due = now if is_new else pod.due
             return ""
         devices = {device.uuid: device for device in self._hardware.devices}
-        limits = {devices[gpu.uuid]: gpu.limit for gpu in quota.gpus if gpu.uuid in devices}
+        limits = {devices[gpu.uuid]: gpu.request for gpu in quota.gpus if gpu.uuid in devices}
         if quota.audit or not limits or len(limits) < len(quota.gpus):
             pod.hold = Hold.NONE
             return ""

@@ -33,7 +33,7 @@ def sample_of(
             return None
         mine = () if finished else processes.get(uuid, ())
         used, peak, overhead = total_used(mine), 0, 0
-        quota = quotas[uuid].limit if uuid in quotas else before.quota
+        quota = quotas[uuid].request if uuid in quotas else before.quota
         estimate = quotas[uuid].context_estimate if uuid in quotas else before.context_estimate
         if reading and (usage := ledger.get(uuid)):
             # The ledger is believed only as far as the library would have let the pod go.

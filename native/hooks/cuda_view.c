@@ -1,12 +1,12 @@
 /* What CUDA tells a program about its GPU's memory. The total leaves room for one context, so a
- * program that takes a fixed share of the total fits. An audited pod sees the real GPU. */
+ * program that takes a fixed fraction of the total fits. An audited pod sees the real GPU. */
 #include "../context.h"
 #include "../observe.h"
 #include "../overhead.h"
 #include "../pool.h"
 
-static uint64_t total_of(const struct gpu_quota *quota) {
-    return minus(quota->limit, quota->context_estimate);
+static uint64_t total_of(const struct account *account) {
+    return minus(control_bounds(account->place).limit, account->quota.context_estimate);
 }
 
 static bool shows_quota(const struct account *account) {
@@ -16,7 +16,7 @@ static bool shows_quota(const struct account *account) {
 static uint64_t shown_total(CUdevice device, uint64_t real) {
     struct account *account = account_of(device);
     observe_look(account, AT_TOTAL);
-    return shows_quota(account) ? lesser(real, total_of(&account->quota)) : real;
+    return shows_quota(account) ? lesser(real, total_of(account)) : real;
 }
 
 struct view {
@@ -32,12 +32,12 @@ static struct view shown(uint64_t real_free, uint64_t real_total) {
     pools_refresh(account);
     overhead_refresh_for_view(account);
     pod_reap(account->shared);
-    uint64_t total = lesser(real_total, total_of(&account->quota));
+    uint64_t total = lesser(real_total, total_of(account));
     struct gpufence_usage usage = ledger_usage(account->shared);
     /* A context may be smaller than its estimate, but PyTorch asserts that what is free and what
      * it has allocated add up to no more than the total. */
-    uint64_t room =
-        lesser(minus(account->quota.limit, usage.held), minus(total, usage.held - usage.overhead));
+    uint64_t room = lesser(minus(account_quota(account), usage.held),
+                           minus(total, usage.held - usage.overhead));
     return (struct view){lesser(room, real_free), total};
 }
 

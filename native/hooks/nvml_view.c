@@ -1,4 +1,4 @@
-/* What NVML tells a program: a GPU as large as the quota, used by this pod alone. The driver is
+/* What NVML tells a program: a GPU as large as the limit, used by this pod alone. The driver is
  * always asked first, so its errors stand, and a call that works without us works with us. */
 #include "../driver.h"
 #include "../pod.h"
@@ -36,9 +36,10 @@ static int gpu_looked_at(nvmlDevice_t device) {
     nvmlReturn_t result = nvml.function(device, memory);                                           \
     int gpu = result ? -1 : gpu_looked_at(device);                                                 \
     if (gpu >= 0) {                                                                                \
-        memory->total = lesser(pod.quota.gpus[gpu].limit, memory->total);                          \
+        struct bounds bounds = control_bounds(gpu);                                                \
+        memory->total = lesser(bounds.limit, memory->total);                                       \
         memory->used = lesser(ledger_held(&pod.ledger->gpus[gpu]), memory->total);                 \
-        memory->free = memory->total - memory->used;                                               \
+        memory->free = minus(lesser(bounds.quota, memory->total), memory->used);                   \
         also;                                                                                      \
     }                                                                                              \
     return result

@@ -112,7 +112,7 @@ async def test_an_overbooked_gpu_is_told_once_to_its_pods_and_the_node(agent):
 async def test_two_replicas_of_one_card_give_a_quota_no_larger_than_the_card(agent):
     replicas = (f"{agent.uuids[0]}::{n}" for n in range(2))
     folder = await agent.start_on(nvidia_pod("wide", "20Gi", count=2), *replicas)
-    assert [gpu.limit for gpu in folder.read_quota().gpus] == [16 * GIB]
+    assert [gpu.request for gpu in folder.read_quota().gpus] == [16 * GIB]
     await agent.round()
     assert "its quota on GPU 0 is 16Gi" in agent.api.told(reasons.TOO_LARGE)["wide"]
 

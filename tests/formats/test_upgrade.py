@@ -11,6 +11,7 @@ from gpufence.agent.quota.ledgers import Ledgers
 from gpufence.agent.quota.sockets import Sockets
 from gpufence.agent.quota.store import PodStore
 from gpufence.core.evidence import Evidence
+from gpufence.shim.control import Limits, write_control
 from gpufence.shim.evidence import Observations, read_observations
 from gpufence.shim.files import LIBRARY
 from gpufence.shim.folder import PodFolder
@@ -69,6 +70,13 @@ def test_version_1_of_the_evidence_file(tmp_path, old_pod):
     assert read_observations(old_pod / "evidence", ledger, now=5) == Observations(0, 0, seen)
     later = Observations(1, 2 * GIB, replace(seen, largest_possible=2 * GIB))
     assert read_observations(old_pod / "evidence", ledger, now=11) == later
+
+
+def test_version_1_of_the_control_page(tmp_path):
+    PodFolder(tmp_path).create(FIRST_QUOTA)
+    write_control(tmp_path / "control", [Limits(4 * GIB)], now=3)
+    write_control(tmp_path / "control", [Limits(6 * GIB, 30), Limits(GIB)], now=5)
+    assert (tmp_path / "control").read_bytes() == fixture("control.hex")
 
 
 async def test_todays_agent_answers_an_old_library(tmp_path, old_pod):

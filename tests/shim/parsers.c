@@ -27,7 +27,7 @@ static void read_quota(const char *input, size_t length) {
                  : quota.audit     ? "audit"
                                    : "enforce");
     for (struct gpu_quota *gpu = quota.gpus; gpu < quota.gpus + quota.gpu_count; gpu++)
-        printf(" %s %" PRIu64 " %" PRIu64, gpu->uuid, gpu->limit, gpu->context_estimate);
+        printf(" %s %" PRIu64 " %" PRIu64, gpu->uuid, gpu->request, gpu->context_estimate);
 }
 
 static void read_answer(const char *input, size_t length) {

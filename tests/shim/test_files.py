@@ -47,7 +47,13 @@ def test_any_user_can_use_the_files_whatever_the_umask(tmp_path):
     modes = {
         path.name: path.stat().st_mode & 0o777 for path in (folder.path, *folder.path.iterdir())
     }
-    assert modes == {"pod": 0o755, "quota": 0o644, "ledger": 0o666, "evidence": 0o666}
+    assert modes == {
+        "pod": 0o755,
+        "quota": 0o644,
+        "ledger": 0o666,
+        "evidence": 0o666,
+        "control": 0o644,
+    }
 
 
 def test_the_ledger_reads_as_the_drivers_books_do_and_is_never_reset(tmp_path):

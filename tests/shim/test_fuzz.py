@@ -103,7 +103,7 @@ def test_the_agent_and_the_library_read_any_quota_file_alike(folder, in_c, data)
         assert librarys == ["newer"]
     else:
         figures = (
-            each for gpu in quota.gpus for each in (gpu.uuid, gpu.limit, gpu.context_estimate)
+            each for gpu in quota.gpus for each in (gpu.uuid, gpu.request, gpu.context_estimate)
         )
         assert librarys == ["audit" if quota.audit else "enforce", *map(str, figures)]
 
