@@ -1,4 +1,4 @@
-"""Maps each top-level folder to a subpackage of gpufence, and compiles the C libraries."""
+"""Makes each top-level folder a subpackage of gpufence, and builds the C libraries and stubs."""
 
 import platform
 import sys
@@ -12,7 +12,7 @@ from setuptools.command.build_py import build_py
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
-from toolchain import native, sim  # noqa: E402
+from toolchain import native, protocols, sim  # noqa: E402
 
 warnings.filterwarnings("ignore", "Editable installation")
 
@@ -23,6 +23,7 @@ class BuildWithLibraries(build_py):
     def run(self) -> None:
         native.build()
         sim.build()
+        protocols.build()
         super().run()
 
 

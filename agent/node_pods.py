@@ -1,21 +1,22 @@
 """The node's unfinished pods, each read once for everything that the agent wants to know of it."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
-from gpufence.agent.history.backlog import Subject
-from gpufence.agent.history.owners import Owner, controller_of
 from gpufence.agent.pods import (
-    assignment_of,
-    holds_nvidia,
-    request_of,
+    Owner,
+    Subject,
+    controller_of,
+    limits_by_container,
     restarts_of,
     uid_of,
     unfinished_on,
 )
 from gpufence.core import names
-from gpufence.core.assignment import Assignment
+from gpufence.core.assignment import Assignment, Portion
+from gpufence.core.placement.bookings import Booking
+from gpufence.core.placement.reading import read_booking
 from gpufence.core.quantity import MAX_MEMORY
 from gpufence.core.raw import annotations_of
 from gpufence.core.stored import as_text
@@ -31,15 +32,20 @@ _MOST_REMEMBERED = 512
 @dataclass(frozen=True, slots=True)
 class NodePod:
     subject: Subject
-    quotas: dict[str, int]  # By GPU UUID. Empty for a pod with no assignment.
-    injected: bool
+    booking: Booking | None  # None if it asks for no GPU memory.
+    portions: dict[str, Portion]  # The booking's, by GPU UUID. Empty with no assignment.
+    resources: frozenset[str]  # Every one of which it has any.
     enforcement: str  # As its annotation stands.
     containers: dict[str, str]  # Names, by the runtime's id.
+    has_started: bool
     terminating: bool
     grace_seconds: int
-    requested: int = 0  # Bytes, over all its GPUs.
-    holds_nvidia: bool = False  # One of NVIDIA's resources, with a quota or without.
-    restarts: int = 0
+    restarts: int
+
+    @property
+    def requested(self) -> int:
+        """Bytes, over all its GPUs."""
+        return (self.booking and self.booking.request.memory) or self.subject.template.quota
 
 
 class NodePods:
@@ -51,7 +57,7 @@ class NodePods:
         self.cache = Cache(client, PODS, fields=self._fields, trim=_trim, on_change=self._changed)
 
     def assigned(self) -> dict[str, NodePod]:
-        return {uid: node_pod for uid, node_pod in self.by_uid.items() if node_pod.quotas}
+        return {uid: node_pod for uid, node_pod in self.by_uid.items() if node_pod.portions}
 
     def recall(self, uid: str) -> NodePod | None:
         """Also one that has just gone, or that the watch has yet to bring."""
@@ -70,20 +76,23 @@ class NodePods:
     def _changed(self, old: Object | None, new: Object | None) -> None:
         if new:
             self.by_uid[uid_of(new)] = new["node_pod"]
-        elif old and (gone := self.by_uid.pop(uid_of(old))).quotas:
+        elif old and (gone := self.by_uid.pop(uid_of(old))).portions:
             self.remember(gone)
 
 
 def read_node_pod(pod: Object, assignment: Assignment | None = None) -> NodePod:
     metadata, status = pod["metadata"], pod.get("status", {})
-    assignment, request = assignment or assignment_of(pod), request_of(pod)
-    quotas = {each.uuid: each.memory for each in assignment.portions} if assignment else {}
+    booking = read_booking(pod)
+    if booking and assignment:
+        booking = replace(booking, assignment=assignment)
+    portions = booking.portions if booking else {}
     # No patch can resize a request that is written in another tool's terms.
-    asking = request.containers if request and assignment and not asks_another_tool(pod) else ()
+    is_resizable = portions and not asks_another_tool(pod)
+    asking = booking.request.containers if booking and is_resizable and not booking.problem else ()
     template = Template(
         int(datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()),
-        min(sum(quotas.values()), MAX_MEMORY),
-        len(quotas) or 1,
+        min(sum(each.request for each in portions.values()), MAX_MEMORY),
+        len(portions) or 1,
         tuple(AskingContainer(each.name, each.role, each.memory) for each in asking),
         metadata.get("labels") or {},
     )
@@ -97,14 +106,14 @@ def read_node_pod(pod: Object, assignment: Assignment | None = None) -> NodePod:
     grace_seconds = pod["spec"].get("terminationGracePeriodSeconds", 30)
     return NodePod(
         Subject(metadata["uid"], metadata["name"], metadata["namespace"], owner, template),
-        quotas,
-        bool(request and request.inject),
+        booking,
+        portions,
+        frozenset().union(*limits_by_container(pod).values()),
         as_text(annotations_of(pod).get(names.ENFORCEMENT, "")),
         containers,
+        "startTime" in status,
         "deletionTimestamp" in metadata,
         metadata.get("deletionGracePeriodSeconds", grace_seconds),
-        request.memory if request else 0,
-        holds_nvidia(pod),
         restarts_of(pod),
     )
 

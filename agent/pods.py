@@ -1,15 +1,11 @@
-"""What the agent reads from the raw pods of its node."""
+"""What the agent reads from a raw pod, and how it names one."""
 
-import logging
-from collections.abc import Iterable
+from dataclasses import dataclass
 
 from gpufence.core import names
-from gpufence.core.assignment import Assignment, has_finished, read_assignment
-from gpufence.core.errors import UserError
-from gpufence.core.request import Request, read_request
+from gpufence.core.stored import as_text
+from gpufence.core.usage_samples import Template, Workload
 from gpufence.kube.resources import Object
-
-log = logging.getLogger(__name__)
 
 
 def unfinished_on(node: str) -> str:
@@ -43,11 +39,6 @@ def limits_by_container(pod: Object) -> dict[str, set[str]]:
     }
 
 
-def holds_nvidia(pod: Object) -> bool:
-    """With a quota or without."""
-    return any(map(names.is_nvidia_resource, _resources(pod)))
-
-
 def restarts_of(pod: Object) -> int:
     """Of the containers that were given a GPU. In a pod that asks for none, of all."""
     limits, status = limits_by_container(pod), pod.get("status", {})
@@ -62,37 +53,44 @@ def restarts_of(pod: Object) -> int:
     )
 
 
-def request_of(pod: Object) -> Request | None:
-    """None also if it is unreadable."""
-    try:
-        return read_request(pod)
-    except UserError as error:
-        log.debug("request unreadable", extra={"pod": name_of(pod), "error": error})
-        return None
-
-
-def assignment_of(pod: Object) -> Assignment | None:
-    """None also if it is unreadable, or the pod holds no share. What that pod uses is foreign."""
-    try:
-        return read_assignment(pod) if names.SHARE in _resources(pod) else None
-    except UserError as error:
-        log.debug("assignment unreadable", extra={"pod": name_of(pod), "error": error})
-        return None
-
-
-def unfinished(pods: Iterable[Object]) -> set[str]:
-    return {uid_of(pod) for pod in pods if not has_finished(pod)}
-
-
-def assignments(pods: Iterable[Object]) -> dict[str, Assignment]:
-    """By UID, what unfinished pods have been given."""
-    found = ((uid_of(pod), assignment_of(pod)) for pod in pods if not has_finished(pod))
-    return {uid: assignment for uid, assignment in found if assignment}
-
-
 def _gives_gpu(resource: str) -> bool:
     return resource == names.SHARE or names.is_nvidia_resource(resource)
 
 
-def _resources(pod: Object) -> set[str]:
-    return {name for limits in limits_by_container(pod).values() for name in limits}
+_REFERENCE = ("apiVersion", "kind", "name", "uid")
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    workload: Workload
+    uid: str = ""  # Empty for one that is known to be the top.
+
+
+def controller_of(thing: Object) -> Owner | None:
+    for each in thing["metadata"].get("ownerReferences") or ():
+        # A static pod's mirror is controlled by its Node, which is no workload.
+        if each.get("controller") and (each["apiVersion"], each["kind"]) != ("v1", "Node"):
+            # The API server takes any text here, and a record of it must be readable.
+            version, kind, name, uid = (as_text(each[key]) for key in _REFERENCE)
+            return Owner(Workload(version, kind, name), uid)
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A pod, or a program outside any pod."""
+
+    uid: str
+    name: str
+    namespace: str
+    owner: Owner
+    template: Template
+
+    @property
+    def reference(self) -> Object:
+        """The pod, as an Event names it."""
+        metadata = {"name": self.name, "namespace": self.namespace, "uid": self.uid}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"

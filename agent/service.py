@@ -1,4 +1,4 @@
-"""Puts the agent's parts together."""
+"""Puts the agent's parts together. It is the one place on the node that knows every back end."""
 
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -6,18 +6,20 @@ from pathlib import Path
 
 from prometheus_client import REGISTRY
 
-from gpufence.agent.admission.admissions import Admissions
-from gpufence.agent.admission.allocator import Allocator
+from gpufence.agent.admission.admission import Admission
+from gpufence.agent.admission.backend import Admitter
+from gpufence.agent.admission.by_gpufence import GpufenceBackend
+from gpufence.agent.admission.by_nvidia.backend import NvidiaBackend
 from gpufence.agent.admission.grants import Granter
+from gpufence.agent.admission.kubelet.allocate import allocate
+from gpufence.agent.admission.kubelet.plugin import DevicePlugin
 from gpufence.agent.admission.offer import Offer
-from gpufence.agent.admission.ownership import Ownership
-from gpufence.agent.admission.pending import PendingQuotas
-from gpufence.agent.admission.plugin import DevicePlugin
-from gpufence.agent.admission.upkeep import Upkeep
+from gpufence.agent.admission.publishing import Publisher
 from gpufence.agent.hardware.gpus import Hardware
 from gpufence.agent.node_pods import NodePods
 from gpufence.agent.quota import driver_limit
 from gpufence.agent.quota.enforcement import no_driver_limit
+from gpufence.agent.quota.reconciler import Reconciler
 from gpufence.agent.quota.sockets import Sockets
 from gpufence.agent.quota.store import PodStore
 from gpufence.agent.quota.watchdog import Rules
@@ -47,25 +49,25 @@ class Settings:
 
 
 async def run_agent(client: Client, settings: Settings) -> None:
-    node, granter = settings.node, settings.granter
+    node, granter, kubelet_dir = settings.node, settings.granter, settings.kubelet_dir
     events = Events(client, "gpufence-agent", node)
-    store = PodStore(settings.state_dir, LIBRARY)
     hardware = Hardware(granter.driver, settings.state_dir, settings.headroom)
     node_pods, sockets = NodePods(client, node), Sockets(hardware.processes)
     nodes = Cache(client, NODES, fields=f"metadata.name={node}")
+    reconciler = Reconciler(PodStore(settings.state_dir, LIBRARY), node_pods, sockets, events)
 
     def warn_of_no_limit(message: str) -> None:
         about = nodes.get(node) or {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}
         events.post(about, driver_limit.REASON, message, warning=True)
 
-    limits = driver_limit.DriverLimits(hardware, store, warn_of_no_limit)
+    limits = driver_limit.DriverLimits(hardware, reconciler, warn_of_no_limit)
     observer = Observer(
         client,
         node,
         events,
         hardware=hardware,
         node_pods=node_pods,
-        store=store,
+        reconciler=reconciler,
         sockets=sockets,
         spool=settings.state_dir / "history.json",
         rules=settings.rules,
@@ -73,24 +75,23 @@ async def run_agent(client: Client, settings: Settings) -> None:
         hold_on=limits.hold_on if settings.driver_limit else no_driver_limit,
     )
     REGISTRY.register(UsageMetrics(node, observer, hardware, node_pods))
-    offer = Offer(hardware, Ownership(settings.kubelet_dir), granter.way, lambda: nodes.get(node))
-    admissions = Admissions(
-        client, node, settings.kubelet_dir, store, settings.rules.audit, observer.welcome
+
+    admitter = Admitter(client, node, reconciler, settings.rules.audit)
+    backends = (
+        NvidiaBackend(admitter, hardware, node_pods, events, kubelet_dir, granter.extras),
+        GpufenceBackend(admitter, hardware, granter),
     )
-    pending = PendingQuotas(admissions, hardware, events)
-    allocator = Allocator(admissions, offer, granter, pending.wake)
-    plugin = DevicePlugin(settings.kubelet_dir, allocator.allocate)
-    upkeep = Upkeep(allocator, node_pods, events)
-    probes = probe_app("agent", lambda: plugin.registered.is_set() and upkeep.offering)
+    offer = Offer(hardware, backends, lambda: nodes.get(node))
+    admission = Admission(admitter, offer, node_pods)
+    plugin = DevicePlugin(kubelet_dir, lambda: allocate(kubelet_dir, admission))
+    publisher = Publisher(admitter, offer, node_pods, events)
+
+    probes = probe_app("agent", lambda: plugin.registered.is_set() and publisher.offering)
+    parts = (plugin, reconciler, admission, *backends, nodes, node_pods.cache, observer, events)
     async with serve(probes, None, settings.probe_port), aclosing(sockets):
         await run_together(
-            plugin.run(),
-            hardware.run(upkeep.report_fault),
-            upkeep.run(nodes.synced, plugin.registered),
-            pending.run(),
-            nodes.run(),
-            node_pods.cache.run(),
-            observer.run(),
-            events.run(),
+            *(part.run() for part in parts),
+            hardware.run(publisher.report_fault),
+            publisher.run(nodes.synced, plugin.registered),
             *([limits.run()] if settings.driver_limit else []),
         )

@@ -16,8 +16,13 @@ class Portion:
     """A pod's part of one GPU."""
 
     uuid: str
-    memory: int
+    request: int  # Bytes that are kept for it.
     compute: int = 0
+    borrowable: int = 0  # Bytes that it may take beyond those. The annotation does not hold this.
+
+    @property
+    def limit(self) -> int:
+        return self.request + self.borrowable
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +33,7 @@ class Assignment:
         return stored.dump(
             VERSION,
             gpus=[
-                {"uuid": portion.uuid, "memory": portion.memory, "compute": portion.compute}
+                {"uuid": portion.uuid, "memory": portion.request, "compute": portion.compute}
                 for portion in self.portions
             ],
         )

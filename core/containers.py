@@ -1,18 +1,21 @@
 """A pod's containers as far as GPU memory goes, and Kubernetes' rule for adding them up."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NoReturn
 
 from gpufence.core import names
 from gpufence.core.errors import UserError
 from gpufence.core.quantity import format_quantity, parse_memory, parse_quantity
 from gpufence.core.raw import mapping, quoted, sequence, string
 
-# Far past any real pod. They keep the work on one that Kubernetes has not yet checked short.
-MAX_CONTAINERS = 512  # Of each kind.
-MAX_RESOURCES = 64  # In a container's limits, and in its requests.
+# Is told of each field that cannot be read. If it returns, the reading goes on without that field.
+OnProblem = Callable[[UserError], None]
+
+
+def refuse(problem: UserError) -> NoReturn:
+    raise problem from None
 
 
 class Role(Enum):
@@ -48,28 +51,13 @@ class Container:
         return bool(self.memory) or self.holds_share
 
 
-def read_containers(spec: dict[str, Any]) -> list[Container]:
+def read_containers(spec: dict[str, Any], on_problem: OnProblem = refuse) -> list[Container]:
     """Every container, in the order in which the kubelet starts them."""
-    if "resources" in spec and any(
-        name.startswith(names.PREFIX) for _, name, _ in _resources(spec, "spec")
-    ):
-        raise UserError(
-            "spec.resources: GPU memory cannot be asked for here",
-            f"Move {names.MEMORY} to the resources.limits of a container.",
-        )
     return [
-        _read_container(raw, section, index)
+        _read_container(raw, section, index, on_problem)
         for section in ("initContainers", "containers")
-        if section in spec
-        for index, raw in enumerate(listed_containers(spec, section))
+        for index, raw in enumerate(sequence(spec.get(section), f"spec.{section}"))
     ]
-
-
-def listed_containers(spec: dict[str, Any], section: str) -> list[Any]:
-    listed = sequence(spec.get(section), f"spec.{section}")
-    if len(listed) > MAX_CONTAINERS:
-        raise UserError(f"spec.{section} lists over {MAX_CONTAINERS} containers", "Split the pod.")
-    return listed
 
 
 def effective_memory(containers: Iterable[Container]) -> int:
@@ -98,8 +86,7 @@ def whole_quantity(value: object) -> int | None:
     return int(count) if count >= 0 and count.denominator == 1 else None
 
 
-def _read_container(raw: object, section: str, index: int) -> Container:
-    """This runs for each container of each pod, so messages are put together only when needed."""
+def _read_container(raw: object, section: str, index: int, on_problem: OnProblem) -> Container:
     field = f"spec.{section}[{index}]"
     container = mapping(raw, field)
     if section == "containers":
@@ -115,23 +102,20 @@ def _read_container(raw: object, section: str, index: int) -> Container:
             if name == names.MEMORY:
                 other_memory, memory = memory, parse_memory(value)
             elif name == names.SHARE:
-                if not (holds_share := whole_quantity(value) == 1):
+                holds_share = (count := whole_quantity(value)) != 0
+                if count != 1:
                     raise UserError(f"{quoted(value)} is not 1", f"Ask for GPUs with {names.GPUS}.")
             elif names.is_nvidia_resource(name):
                 nvidia.setdefault(name, _device_count(value))
             else:
                 raise UserError("there is no such resource", _right_place(name))
         except UserError as error:
-            raise UserError(
-                f"{field}.resources.{kind}[{quoted(name)}]: {error.cause}", error.remedy
-            ) from None
+            error.cause = f"{field}.resources.{kind}[{quoted(name)}]: {error.cause}"
+            on_problem(error)
     if other_memory not in (0, memory):
-        amounts = map(format_quantity, sorted((memory, other_memory)))
-        raise UserError(
-            f"{field}.resources: the request and the limit of {names.MEMORY} differ "
-            f"({' and '.join(amounts)})",
-            "Set the limit alone.",
-        )
+        amounts = " and ".join(map(format_quantity, sorted((memory, other_memory))))
+        cause = f"the request and the limit of {names.MEMORY} differ ({amounts})"
+        on_problem(UserError(f"{field}.resources: {cause}", "Set the limit alone."))
     name = string(container.get("name"), f"{field}.name")
     held = tuple(each for each in nvidia.items() if each[1]) if nvidia else ()
     return Container(name, role, index, memory, holds_share, held)
@@ -145,26 +129,13 @@ def _device_count(value: object) -> int:
     return count
 
 
-def _resources(holder: dict[str, Any], field: str) -> list[tuple[str, str, object]]:
-    """Ours and NVIDIA's, limits first. A request that only repeats its limit is left out."""
-    found: list[tuple[str, str, object]] = []
-    if resources := mapping(holder.get("resources"), f"{field}.resources"):
-        limits: dict[str, Any] = {}
-        for kind in ("limits", "requests"):
-            amounts = mapping(resources.get(kind), f"{field}.resources.{kind}")
-            if len(amounts) > MAX_RESOURCES:
-                raise UserError(
-                    f"{field}.resources.{kind} lists over {MAX_RESOURCES} resources", "Use fewer."
-                )
-            for name, value in amounts.items():
-                if not isinstance(name, str) or "/" not in name:
-                    continue
-                if isinstance(value, str) and limits.get(name) == value:
-                    continue
-                if name.startswith(names.PREFIX) or names.is_nvidia_resource(name):
-                    found.append((kind, name, value))
-            limits = amounts
-    return found
+def _resources(container: dict[str, Any], field: str) -> Iterator[tuple[str, str, object]]:
+    """Ours and NVIDIA's, limits first."""
+    resources = mapping(container.get("resources"), f"{field}.resources")
+    for kind in ("limits", "requests"):
+        for name, value in mapping(resources.get(kind), f"{field}.resources.{kind}").items():
+            if name.startswith(names.PREFIX) or names.is_nvidia_resource(name):
+                yield kind, name, value
 
 
 def _right_place(name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gpufence.core import names, stored
+from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu
 from gpufence.core.raw import about, annotations_of
 
@@ -16,8 +17,8 @@ def encode_inventory(gpus: Iterable[Gpu]) -> str:
 def _entry(gpu: Gpu) -> dict[str, object]:
     unusual = {
         "parent": gpu.parent,
-        "nvidiaOwned": gpu.nvidia_owned,
-        "nvidiaResource": stored.as_text(gpu.nvidia_resource),
+        "nvidiaOwned": bool(gpu.owner),
+        "nvidiaResource": stored.as_text(gpu.resource),
     }
     return {
         "uuid": gpu.uuid,
@@ -43,8 +44,8 @@ def decode_inventory(value: object) -> list[Gpu]:
                 context_estimate=stored.number(entry, "contextEstimate"),
                 fault=stored.text(entry, "fault"),
                 parent=stored.text(entry, "parent"),
-                nvidia_owned=stored.flag(entry, "nvidiaOwned"),
-                nvidia_resource=stored.text(entry, "nvidiaResource"),
+                owner=names.NVIDIA_PLUGIN if stored.flag(entry, "nvidiaOwned") else "",
+                resource=stored.text(entry, "nvidiaResource"),
             )
             for entry in stored.gpu_entries(stored.load(value, VERSION))
         ]
@@ -54,3 +55,11 @@ def read_inventory(node: object) -> list[Gpu] | None:
     """The GPUs of a raw Node, or None if no agent has reported any."""
     value = annotations_of(node).get(names.INVENTORY)
     return None if value is None else decode_inventory(value)
+
+
+def published(node: object) -> list[Gpu]:
+    """As `read_inventory`, where one that is missing or cannot be read counts as empty."""
+    try:
+        return read_inventory(node) or []
+    except UserError:
+        return []

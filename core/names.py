@@ -8,6 +8,7 @@ SHARE = PREFIX + "share"  # Makes the kubelet call the agent for a container.
 NVIDIA_GPU = "nvidia.com/gpu"
 NVIDIA_SHARED_GPU = NVIDIA_GPU + ".shared"
 NVIDIA_MIG_PREFIX = "nvidia.com/mig-"
+NVIDIA_PLUGIN = "NVIDIA's device plugin"  # It serves those, and messages call it this.
 
 # Pod annotations that the user writes.
 GPUS = PREFIX + "gpus"

@@ -1,6 +1,9 @@
-"""What a pod asks for. Reading it checks the whole contract, and mutation does not change it."""
+"""What a pod asks for, as every part of gpufence reads it.
 
-import difflib
+Reading judges nothing. The rules for a request are in `webhook.validation`, and apply once, at
+admission, so a stricter rule never changes what becomes of a pod that is already there.
+"""
+
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,22 +13,22 @@ from typing import Any, TypeVar
 
 from gpufence.core import names
 from gpufence.core.choice import Choice
-from gpufence.core.containers import Container, Role, effective_memory, read_containers
+from gpufence.core.containers import (
+    Container,
+    OnProblem,
+    Role,
+    effective_memory,
+    read_containers,
+    refuse,
+)
 from gpufence.core.errors import UserError
-from gpufence.core.nvidia_request import nvidia_count, nvidia_resource
-from gpufence.core.quantity import MAX_MEMORY, MIB, format_quantity, split_memory
+from gpufence.core.quantity import MIB, format_quantity, split_memory
 from gpufence.core.raw import about, annotations_of, mapping, quoted, string
 
 MAX_GPUS = 16  # As many as a ledger has.
 MAX_COMPUTE = 100
-MAX_WARNINGS = 16
+NAME_AN_AMOUNT = f"Put {names.MEMORY} in a container's resources.limits."
 
-_KNOWN_ANNOTATIONS = (
-    *names.REQUEST_ANNOTATIONS,
-    names.ASSIGNMENT,
-    names.ENFORCEMENT,
-    names.TRANSLATED_FROM,
-)
 _ANY = Choice()
 _T = TypeVar("_T")
 _Word = TypeVar("_Word", bound=StrEnum)
@@ -53,7 +56,6 @@ class Request:
     inject: bool = True
     preload: Preload | None = None  # None leaves it to the installation.
     containers: tuple[Container, ...] = ()  # Those that get the GPUs, in starting order.
-    nvidia: str = ""  # NVIDIA's resource, if its plugin picks the GPUs. `gpus` is then its count.
 
     def memory_on(self, capacity: int) -> int:
         """The bytes that the pod takes on each of its GPUs, given that GPU's capacity."""
@@ -64,98 +66,57 @@ class Request:
             * MIB
         )
 
+    @property
+    def on_each_gpu(self) -> str:
+        """In words: `4Gi`, or `25% of the memory and 50% compute`."""
+        if self.percent is None:
+            memory = format_quantity(self.memory_on(0))
+        else:
+            memory = f"{float(self.percent):g}% of the memory"
+        return f"{memory} and {self.compute}% compute" if self.compute else memory
+
     def allows(self, model: str, uuid: str) -> bool:
         return (self.models is _ANY or self.models.allows_substring(model)) and (
             self.uuids is _ANY or self.uuids.allows_exactly(uuid)
         )
 
 
-def read_request(pod: object) -> Request | None:
+def read_request(pod: object, on_problem: OnProblem = refuse) -> Request | None:
     """The request of a raw pod or pod template, or None if it asks for nothing."""
     annotations = annotations_of(pod)
-    containers = read_containers(mapping(mapping(pod, "the pod").get("spec"), "spec"))
+
+    def setting(name: str, parse: Callable[[str], _T], default: _T) -> _T:
+        try:
+            return _setting(annotations, name, parse, default)
+        except UserError as error:
+            on_problem(error)
+            return default
+
+    containers = read_containers(mapping(mapping(pod, "the pod").get("spec"), "spec"), on_problem)
     memory = effective_memory(containers)
-    percent = _setting(annotations, names.MEMORY_PERCENT, _percent, None)
+    percent = None if memory else setting(names.MEMORY_PERCENT, _percent, None)
     asking = [container for container in containers if container.asks]
     if not memory and percent is None:
-        _refuse_half_a_request(annotations, asking)
-        return None
-
-    if memory and percent is not None:
-        raise UserError(f"the pod sets both {names.MEMORY} and {names.MEMORY_PERCENT}", "Keep one.")
-    if memory > MAX_MEMORY:
-        raise UserError(
-            f"{names.MEMORY}: the pod's total is over {format_quantity(MAX_MEMORY)}",
-            "Ask for less.",
-        )
-    asking = asking or [container for container in containers if container.role is Role.APP][:1]
-    if not asking:
-        raise UserError(
-            "spec.containers is empty", f"Add the one that {names.MEMORY_PERCENT} is for."
-        )
-    if asking[-1].role is Role.INIT:
-        raise UserError(
-            f"{asking[-1].field} asks for a GPU, which the pod would hold unused until it ends",
-            "Ask in a later container too, or move this work to one.",
-        )
-    nvidia = nvidia_resource(containers, annotations)
-    if (gpus := nvidia_count(containers) if nvidia else 1) > MAX_GPUS:
-        raise UserError(f"{nvidia}: a quota covers at most {MAX_GPUS} GPUs", "Ask for fewer.")
-    if annotations.keys().isdisjoint(names.REQUEST_ANNOTATIONS):  # As in most pods.
-        return Request(memory, gpus=gpus, containers=tuple(asking), nvidia=nvidia)
+        if not asking:
+            return None
+        cause = f"{asking[0].field} holds {names.SHARE}, but names no amount"
+        on_problem(UserError(cause, NAME_AN_AMOUNT))
     return Request(
         memory=memory,
         percent=percent,
-        gpus=_setting(annotations, names.GPUS, lambda text: _count(text, MAX_GPUS), gpus),
-        compute=_setting(annotations, names.COMPUTE, lambda text: _count(text, MAX_COMPUTE), 0),
-        policy=_setting(annotations, names.POLICY, lambda text: _word(text, Policy), Policy.SPREAD),
-        models=_setting(annotations, names.GPU_MODEL, Choice.parse, _ANY),
-        uuids=_setting(annotations, names.GPU_UUID, Choice.parse, _ANY),
-        inject=not opts_out(pod),
-        preload=_setting(annotations, names.PRELOAD, lambda text: _word(text, Preload), None),
-        containers=tuple(asking),
-        nvidia=nvidia,
+        gpus=setting(names.GPUS, lambda text: _count(text, MAX_GPUS), 1),
+        compute=setting(names.COMPUTE, lambda text: _count(text, MAX_COMPUTE), 0),
+        policy=setting(names.POLICY, lambda text: _word(text, Policy), Policy.SPREAD),
+        models=setting(names.GPU_MODEL, Choice.parse, _ANY),
+        uuids=setting(names.GPU_UUID, Choice.parse, _ANY),
+        inject=setting(names.INJECT, _boolean, True),
+        preload=setting(names.PRELOAD, lambda text: _word(text, Preload), None),
+        containers=tuple(asking or [each for each in containers if each.role is Role.APP][:1]),
     )
 
 
 def opts_out(pod: object) -> bool:
     return not _setting(annotations_of(pod), names.INJECT, _boolean, True)
-
-
-def warnings_about(pod: object, request: Request) -> list[str]:
-    """What is allowed in the pod's request, but may not do what its author expects."""
-    warnings = [
-        f"init container {quoted(container.name)} asks for a GPU: "
-        "a kubelet restart may end this pod, even after the container has finished"
-        for container in request.containers
-        if container.role is Role.INIT
-    ]
-    together = [each.name for each in request.containers if each.role is not Role.INIT]
-    if len(together) > 1:
-        where = " wherever NVIDIA's plugin gives them the same GPU" if request.nvidia else ""
-        warnings.append(
-            f"containers {', '.join(map(quoted, together))} share one quota{where}: "
-            "any of them may use all of it"
-        )
-    for key in annotations_of(pod):
-        if len(warnings) >= MAX_WARNINGS:  # Each guess at a spelling is slow.
-            break
-        if isinstance(key, str) and key.startswith(names.PREFIX) and key not in _KNOWN_ANNOTATIONS:
-            near = difflib.get_close_matches(key[:80], names.REQUEST_ANNOTATIONS, n=1, cutoff=0.9)
-            hint = f"; did you mean {near[0]}?" if near else ""
-            warnings.append(f"annotation {quoted(key)} means nothing on a pod{hint}")
-    return warnings
-
-
-def _refuse_half_a_request(annotations: dict[str, Any], asking: list[Container]) -> None:
-    remedy = f"Put {names.MEMORY} in a container's resources.limits."
-    if asking:
-        raise UserError(f"{asking[0].field} holds {names.SHARE}, but names no amount", remedy)
-    if annotations.get(names.MEMORY) is not None:
-        raise UserError(f"{names.MEMORY} is a resource, not an annotation", remedy)
-    for name in (names.GPUS, names.COMPUTE):
-        if annotations.get(name) is not None:
-            raise UserError(f"annotation {name} is set, but the pod names no amount", remedy)
 
 
 def _setting(annotations: dict[str, Any], name: str, parse: Callable[[str], _T], default: _T) -> _T:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpufence.core import names
 from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu
-from gpufence.core.inventory import read_inventory
+from gpufence.core.inventory import published, read_inventory
 from gpufence.core.quantity import humanize
 from gpufence.doctor.findings import Finding, any_failed, counted, failed, grouped, ok, warning
 from gpufence.doctor.platforms import judge_platform
@@ -21,7 +21,7 @@ async def check_platforms(client: Client, release: Release) -> list[Finding]:
     setup = await Setup.read(client, release)
     return grouped(
         {
-            node["metadata"]["name"]: judge_platform(node, _gpus(node), setup)
+            node["metadata"]["name"]: judge_platform(node, published(node), setup)
             for node in await _labelled_nodes(client)
         }
     )
@@ -40,7 +40,7 @@ async def check_nodes(client: Client, release: Release) -> list[Finding]:
         else [_unselected(node, selector) or no_agent]
         for name, node in nodes.items()
     }
-    working = [_gpus(nodes[name]) for name, found in by_node.items() if not any_failed(found)]
+    working = [published(nodes[name]) for name, found in by_node.items() if not any_failed(found)]
     return [*grouped(by_node), *_totals(working)]
 
 
@@ -48,21 +48,13 @@ async def _labelled_nodes(client: Client) -> list[Object]:
     return await client.list(NODES, labels=f"{names.ENABLED}=true")
 
 
-def _gpus(node: Object) -> list[Gpu]:
-    try:
-        return read_inventory(node) or []
-    except UserError:  # `_judge` says so.
-        return []
-
-
 def _totals(inventories: list[list[Gpu]]) -> Iterator[Finding]:
-    for nvidia_owned, remark in ((False, ""), (True, ", where NVIDIA's plugin picks the device")):
-        kind = [gpus for gpus in inventories if gpus[0].nvidia_owned == nvidia_owned]
-        sound = [gpu for gpus in kind for gpu in gpus if not gpu.fault]
+    for owner in sorted({gpus[0].owner for gpus in inventories}):
+        nodes = [gpus for gpus in inventories if gpus[0].owner == owner]
+        sound = [gpu for gpus in nodes for gpu in gpus if not gpu.fault]
         memory = humanize(sum(gpu.capacity for gpu in sound))
-        if kind:
-            nodes = counted(len(kind), "node")
-            yield ok(f"{counted(len(sound), 'GPU')} with {memory} on {nodes}{remark}")
+        fact = f"{counted(len(sound), 'GPU')} with {memory} on {counted(len(nodes), 'node')}"
+        yield ok(f"{fact}, where {owner} picks the device" if owner else fact)
 
 
 def _unselected(node: Object, selector: dict[str, str]) -> Finding | None:
@@ -115,7 +107,7 @@ def _judge(node: Object, agent: Object) -> Iterator[Finding]:
         yield failed(f"the node does not offer {names.MEMORY}", f"See why: {logs}")
 
     nvidia_offers = any(names.is_nvidia_resource(name) and offered[name] != "0" for name in offered)
-    if nvidia_offers and not all(gpu.nvidia_owned for gpu in gpus or ()):
+    if nvidia_offers and not all(gpu.owner for gpu in gpus or ()):
         yield failed(
             "NVIDIA's device plugin hands out the same GPUs, and the agent has not given way",
             f"If that lasts, see why: {logs}",

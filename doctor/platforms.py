@@ -56,7 +56,7 @@ def judge_platform(node: Object, gpus: list[Gpu], setup: Setup) -> list[Finding]
         return [warning("Bottlerocket has no ready-made values", "Use Amazon Linux 2023 nodes.")]
     platform = recognise(node, setup)
     steps = list(_agent_steps(node, gpus, setup, platform))
-    if not any(gpu.nvidia_owned for gpu in gpus):
+    if not any(gpu.owner for gpu in gpus):
         steps += _grant_steps(node, setup, platform)
     named = [Finding(each.verdict, f"{platform.name}: {each.fact}", each.remedy) for each in steps]
     return named or [ok(platform.name + _assumption(setup, platform))]

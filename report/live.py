@@ -30,7 +30,7 @@ class Tenant:
 
     @property
     def quota(self) -> int:
-        return sum(portion.memory for portion in self.portions)
+        return sum(portion.request for portion in self.portions)
 
     @property
     def is_pod(self) -> bool:

@@ -83,7 +83,7 @@ def _seat(tenant: Tenant, cards: dict[tuple[str, str], _Card]) -> Iterable[_Card
         return cards.setdefault((tenant.node, uuid), _Card(tenant.node, uuid))
 
     for portion in tenant.portions:
-        card(portion.uuid).quotas.append(portion.memory)
+        card(portion.uuid).quotas.append(portion.request)
         yield card(portion.uuid)
     for sample in tenant.sample.gpus if tenant.sample else ():
         card(sample.uuid).samples.append((tenant, sample))

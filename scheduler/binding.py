@@ -5,14 +5,12 @@ import logging
 import time
 
 from gpufence.core import names
-from gpufence.core.assignment import Assignment
 from gpufence.core.errors import UserError
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ApiError, ConflictError, KubeError
 from gpufence.kube.resources import PODS, Object
 from gpufence.scheduler.cluster import Cluster, Reservation, Stage
 from gpufence.scheduler.leadership import Leadership
-from gpufence.scheduler.nodes import Claim
 from gpufence.scheduler.pods import Pod, read_pod
 from gpufence.scheduler.version_bump import bump_version
 
@@ -67,13 +65,14 @@ class Binder:
         except BaseException:
             self._cluster.cancel(reservation)
             raise
+        assignment = reservation.booking.assignment  # If it has none, the agent writes it.
         try:
             await self._client.bind(
                 pod.name,
                 pod.namespace,
                 uid=pod.uid,
                 node=node,
-                annotations=_annotations(reservation.claim),
+                annotations={names.ASSIGNMENT: assignment.encode()} if assignment else {},
                 resource_version=pod.version,
             )
         except KubeError as error:
@@ -101,11 +100,6 @@ class Binder:
             return now.node
         self._cluster.cancel(reservation)
         return ""
-
-
-def _annotations(claim: Claim) -> dict[str, str]:
-    """The agent writes an NVIDIA-placed pod's assignment, once it knows the devices."""
-    return {names.ASSIGNMENT: claim.encode()} if isinstance(claim, Assignment) else {}
 
 
 def _if_same(raw: Object | None, uid: str) -> Pod | None:

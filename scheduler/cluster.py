@@ -14,7 +14,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpufence.core.errors import UserError
-from gpufence.scheduler.nodes import Claim, Node
+from gpufence.core.placement.bookings import Booking
+from gpufence.scheduler.nodes import Node
 from gpufence.scheduler.pods import Pod
 from gpufence.scheduler.ranking import Ranking
 from gpufence.scheduler.rules import NodeRules
@@ -31,7 +32,7 @@ class Stage(Enum):
 @dataclass(slots=True)
 class Reservation:
     pod: Pod
-    claim: Claim
+    booking: Booking
     stage: Stage
     since: float = field(default_factory=time.monotonic)
 
@@ -54,15 +55,15 @@ class Cluster:
         self.reach = lru_cache(maxsize=64)(self._find_reach)
         self._node_of: dict[str, str] = {}
         # These two by node first.
-        self._claims: defaultdict[str, dict[str, Claim]] = defaultdict(dict)
+        self._bookings: defaultdict[str, dict[str, Booking]] = defaultdict(dict)
         self._nominees: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
 
     def put_node(self, node: Node) -> None:
         old, self.nodes[node.name] = self.nodes.get(node.name), node
         if not old or _reach_inputs(old) != _reach_inputs(node):
             self.reach.cache_clear()
-        for uid, claim in self._claims.get(node.name, {}).items():
-            node.take(uid, claim)
+        for uid, booking in self._bookings.get(node.name, {}).items():
+            node.book(uid, booking)
         self.roomier.add(node.name)
         self.ranking.note_change(node.name)
 
@@ -76,7 +77,9 @@ class Cluster:
         self.pods[pod.uid] = pod
         if pod.node:
             self.reservations.pop(pod.uid, None)
-            self._book(pod.uid, pod.node, pod.claim)
+            # Without a share the agent grants it nothing.
+            is_granted = any(each.holds_share for each in pod.booking.request.containers)
+            self._book(pod.uid, pod.node, pod.booking if is_granted else None)
         if pod.unschedulable:
             self.unschedulable[pod.uid] = pod
         if pod.nominated_node:
@@ -89,13 +92,13 @@ class Cluster:
         self._unbook(uid)
 
     def holders(self, name: str) -> list[Pod]:
-        """The pods that are bound to a node and claim some of it."""
-        pods = map(self.pods.get, self._claims.get(name, ()))
+        """The pods that are bound to a node and have some of it."""
+        pods = map(self.pods.get, self._bookings.get(name, ()))
         return [pod for pod in pods if pod and pod.node]
 
     def open_nodes(self, pod: Pod, among: Iterable[str]) -> Iterator[str]:
         """Those that the pod could go to now, best first."""
-        fitting = self.ranking.fitting(pod.request, among) if pod.request else ()
+        fitting = self.ranking.fitting(pod.placer, among) if pod.placer else ()
         return (name for name, _ in fitting if not self.is_closed_to(pod, name))
 
     def is_closed_to(self, pod: Pod, name: str) -> bool:
@@ -125,9 +128,9 @@ class Cluster:
         self.cancel_choice(pod.uid)
         if name not in self.nodes:
             raise UserError("the node is gone, or offers no GPU", "Run gpufence doctor.")
-        claim = self.nodes[name].claim_for(pod.valid_request())
-        self._book(pod.uid, name, claim)
-        self.reservations[pod.uid] = Reservation(pod, claim, stage)
+        booking = pod.valid_placer().place(self.nodes[name])
+        self._book(pod.uid, name, booking)
+        self.reservations[pod.uid] = Reservation(pod, booking, stage)
         return self.reservations[pod.uid]
 
     def cancel_choice(self, uid: str) -> None:
@@ -151,14 +154,10 @@ class Cluster:
     def _awaits_room(self, nominee: Pod) -> bool:
         """A nomination can outlast its point, and must not then keep a node idle."""
         node = self.nodes.get(nominee.nominated_node)
-        if (
-            not (node and nominee.request)
-            or nominee.terminating
-            or nominee.uid in self.reservations
-        ):
+        if not (node and nominee.placer) or nominee.terminating or nominee.uid in self.reservations:
             return False
         leaving = [holder.uid for holder in self.holders(node.name) if holder.terminating]
-        return node.without(leaving).has_room(nominee.request)
+        return nominee.placer.has_room(node.without(leaving))
 
     def _stop_waiting(self, uid: str) -> None:
         self.unschedulable.pop(uid, None)
@@ -168,25 +167,25 @@ class Cluster:
                 del self._nominees[name]
             self.roomier.add(name)
 
-    def _book(self, uid: str, name: str, claim: Claim | None) -> None:
-        if self._node_of.get(uid) == name and self._claims[name][uid] == claim:
+    def _book(self, uid: str, name: str, booking: Booking | None) -> None:
+        if self._node_of.get(uid) == name and self._bookings[name][uid] == booking:
             return
         self._unbook(uid)
-        if claim:
+        if booking:
             self._node_of[uid] = name
-            self._claims[name][uid] = claim
+            self._bookings[name][uid] = booking
             if node := self.nodes.get(name):
-                node.take(uid, claim)
+                node.book(uid, booking)
                 self.ranking.note_change(name)
 
     def _unbook(self, uid: str) -> None:
         if (name := self._node_of.pop(uid, None)) is None:
             return
-        del self._claims[name][uid]
-        if not self._claims[name]:
-            del self._claims[name]
+        del self._bookings[name][uid]
+        if not self._bookings[name]:
+            del self._bookings[name]
         if node := self.nodes.get(name):
-            node.give_back(uid)
+            node.release(uid)
             self.roomier.add(name)
             self.ranking.note_change(name)
 

@@ -1,16 +1,13 @@
 """Why a pod waits, GPU by GPU: the scheduler's own reasoning, on a fresh reading of the cluster."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from gpufence.core import names, nvidia_placed
-from gpufence.core.assignment import Assignment, has_finished
+from gpufence.core import names
+from gpufence.core.assignment import has_finished
 from gpufence.core.errors import UserError
-from gpufence.core.fit import verdict
-from gpufence.core.placement import choose
-from gpufence.core.quantity import format_quantity, humanize
+from gpufence.core.placement.placer import Placer
+from gpufence.core.quantity import format_quantity
 from gpufence.core.raw import annotations_of
-from gpufence.core.refusal import describe
-from gpufence.core.request import Request
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ForbiddenError
 from gpufence.kube.resources import NODES, PODS, Object
@@ -40,7 +37,7 @@ async def explain(client: Client, namespace: str, name: str) -> Explanation:
             "events --field-selector reason=FailedCreate",
         )
     pod = read_pod(raw)
-    if pod is None or pod.node or pod.problem or pod.gated:
+    if pod is None or pod.node or pod.booking.problem or pod.gated:
         return Explanation([*_not_waiting_for_room(raw, pod), *await pod_record(client, raw)])
     try:
         cluster = await _read_cluster(client)
@@ -51,21 +48,21 @@ async def explain(client: Client, namespace: str, name: str) -> Explanation:
 
 
 def explain_wait(raw: Object, pod: Pod, cluster: Cluster) -> Explanation:
-    request = pod.valid_request()
+    placer = pod.valid_placer()
     nodes = sorted(cluster.nodes.values(), key=lambda node: node.name)
     objections = {node.name: _objection(cluster, pod, node) for node in nodes}
     usable = [name for name, objection in objections.items() if not objection]
     if pod.nominated_node:
         finding = f"It has preempted pods on {pod.nominated_node}, and waits for them to end."
-    elif best := next(cluster.ranking.fitting(request, usable), None):
+    elif best := next(cluster.ranking.fitting(placer, usable), None):
         finding = f"{best[0]} has room, so it is not GPU memory that the pod waits for."
-        if request.nvidia:
-            finding += f" It may wait for a free {request.nvidia}."
-    elif found := why_no_room(cluster, request, pod.rules):
+        if not placer.picks_gpus:
+            finding += f" It may wait for a free device of {placer.picker}."
+    elif found := why_no_room(cluster, placer, pod.rules):
         finding = str(found)[0].upper() + str(found)[1:]
     else:
         finding = "No node that could hold it is open to it."
-    rows = [row for node in nodes for row in _rows(request, node, objections[node.name])]
+    rows = [row for node in nodes for row in _rows(placer, node, objections[node.name])]
     return Explanation([_asks(pod), finding, _scheduler_said(raw)], rows)
 
 
@@ -88,32 +85,25 @@ def _not_waiting_for_room(raw: Object, pod: Pod | None) -> list[str]:
         return [f"Pod {name} has ended ({status['phase']}) and holds no GPU. {cause}".strip()]
     if pod is None:
         return [f"Pod {name} asks for no GPU memory: no container has a {names.MEMORY} limit."]
-    if pod.problem:
-        return [f"Pod {name} is at fault: {pod.problem}"]
+    if problem := pod.booking.problem:
+        return [f"Pod {name} is at fault: {problem}"]
     if not pod.node:
         gates = ", ".join(gate["name"] for gate in raw["spec"]["schedulingGates"])
         return [_asks(pod), f"It is not scheduled until these gates are lifted: {gates}."]
-    if not isinstance(pod.claim, Assignment):
-        step = "learn" if pod.valid_request().nvidia else "choose"
+    if not pod.booking.assignment:
+        step = "choose" if pod.booking.placer.picks_gpus else "learn"
         return [_asks(pod), f"It is on {pod.node}, whose agent has yet to {step} its GPUs."]
     enforcement = annotations_of(raw).get(names.ENFORCEMENT)
     return [
         _asks(pod),
         f"It is {status.get('phase', 'Pending')} on {pod.node}, and holds:",
-        *(f"  {format_quantity(p.memory)} of {p.uuid}" for p in pod.claim.portions),
+        *(f"  {format_quantity(p.request)} of {p.uuid}" for p in pod.booking.assignment.portions),
         *([f"Enforcement: {enforcement}."] if enforcement else []),
     ]
 
 
 def _asks(pod: Pod) -> str:
-    request = pod.valid_request()
-    if request.nvidia:
-        return (
-            f"Pod {pod} asks for {format_quantity(request.memory)} on {request.gpus} x "
-            f"{request.nvidia}, which NVIDIA's device plugin picks."
-        )
-    gpus = "one GPU" if request.gpus == 1 else f"each of {request.gpus} GPUs"
-    return f"Pod {pod} asks for {describe(request)} on {gpus} ({request.policy})."
+    return f"Pod {pod} asks for {pod.booking.placer.describe()}."
 
 
 def _scheduler_said(raw: Object) -> str:
@@ -133,17 +123,9 @@ def _objection(cluster: Cluster, pod: Pod, node: Node) -> str:
     return node.problem
 
 
-def _rows(request: Request, node: Node, objection: str) -> list[Row]:
-    if objection:
-        return [(node.name, "-", "-", objection)]
-    offered = nvidia_placed.offered(request, node.gpus) if request.nvidia else []
-    part = request
-    if offered:
-        part = replace(request, memory=nvidia_placed.largest_part(request, len(offered)), gpus=1)
-    rows = [(node.name, str(gpu.index), gpu.model, verdict(part, gpu)) for gpu in node.gpus]
-    if offered and not node.has_room(request) and choose(part, offered):
-        room = humanize(sum(gpu.room for gpu in offered if not gpu.fault))
-        coming = sum(o.memory for o in node.unassigned.values() if o.nvidia == request.nvidia)
-        why = f"has {room} free in all, of which pods on their way take {humanize(coming)}"
-        rows.append((node.name, "-", "-", why))
-    return rows
+def _rows(placer: Placer, node: Node, objection: str) -> list[Row]:
+    verdicts = [(None, objection)] if objection else placer.verdicts(node)
+    return [
+        (node.name, str(gpu.index) if gpu else "-", gpu.model if gpu else "-", verdict)
+        for gpu, verdict in verdicts
+    ]

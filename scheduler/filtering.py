@@ -3,11 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpufence.core.fit import is_offered, verdict
-from gpufence.core.gpu import Gpu
-from gpufence.core.quantity import format_quantity
-from gpufence.core.refusal import describe
-from gpufence.core.request import Request
 from gpufence.scheduler.cluster import Cluster, Stage, by_hardware
 from gpufence.scheduler.pods import Pod
 from gpufence.scheduler.shortfall import Prospects
@@ -50,16 +45,16 @@ class NodeFilter:
 
     def scores(self, pod: Pod, candidates: Sequence[str]) -> dict[str, int]:
         """Only the best nodes get `MAX_SCORE`; the others fall evenly to zero, by rank."""
-        ranks = dict(self._cluster.ranking.fitting(pod.valid_request(), candidates))
+        ranks = dict(self._cluster.ranking.fitting(pod.valid_placer(), candidates))
         steps = {rank: step for step, rank in enumerate(dict.fromkeys(ranks.values()))}
         last = max(1, len(steps) - 1)
         return {name: MAX_SCORE * (last - steps[rank]) // last for name, rank in ranks.items()}
 
     def rejections(self, pod: Pod, candidates: Sequence[str]) -> list[Rejection]:
         """Why `filter` passed none of them."""
-        cluster, request = self._cluster, pod.request
-        if request is None:
-            return [Rejection(candidates, pod.problem, final=True)]
+        cluster, placer = self._cluster, pod.placer
+        if placer is None:
+            return [Rejection(candidates, str(pod.booking.problem), final=True)]
         closed, unreported, others = [], [], []
         for name in candidates:
             node = cluster.nodes.get(name)
@@ -70,25 +65,17 @@ class NodeFilter:
             else:
                 others.append(node)
         found = [Rejection(closed, _KEPT, final=False), Rejection(unreported, _UNREPORTED, True)]
-        prospects = Prospects(cluster, request, by_hardware(others))
+        prospects = Prospects(cluster, placer, by_hardware(others))
         if prospects.hopeful:
             found.append(Rejection([*prospects.hopeful_nodes()], str(prospects.refusal()), False))
         never = self._why_never(pod) if prospects.hopeless and not prospects.hopeful else ""
         for group in prospects.hopeless:
-            reason = never or _why_unsuitable(request, cluster.nodes[group[0]].gpus)
+            reason = never or placer.why_unsuitable(cluster.nodes[group[0]].gpus)
             found.append(Rejection(group, reason, final=True))
         return [each for each in found if each.nodes]
 
     def _why_never(self, pod: Pod) -> str:
         """Empty if some node could hold the pod: kube-scheduler withholds those that are full."""
         cluster = self._cluster
-        everywhere = Prospects(cluster, pod.valid_request(), cluster.reach(pod.rules).selected)
+        everywhere = Prospects(cluster, pod.valid_placer(), cluster.reach(pod.rules).selected)
         return "" if everywhere.hopeful or not everywhere.hopeless else str(everywhere.refusal())
-
-
-def _why_unsuitable(request: Request, gpus: Sequence[Gpu]) -> str:
-    if not any(is_offered(request, gpu) for gpu in gpus):
-        return f"each GPU {verdict(request, gpus[0])}"
-    if request.nvidia:
-        return f"no {request.nvidia} that could ever give {format_quantity(request.memory)}"
-    return f"no GPUs that could ever give {request.gpus} x {describe(request)}"

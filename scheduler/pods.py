@@ -3,24 +3,23 @@
 import sys
 import time
 from dataclasses import dataclass, field
-from fractions import Fraction
 
 from gpufence.core import names
-from gpufence.core.assignment import has_finished, read_assignment
+from gpufence.core.assignment import has_finished
 from gpufence.core.errors import UserError
-from gpufence.core.request import Request, read_request
+from gpufence.core.placement.bookings import Booking
+from gpufence.core.placement.placer import Placer
+from gpufence.core.placement.reading import read_booking
 from gpufence.kube.resources import Object
 from gpufence.scheduler.interning import interned
-from gpufence.scheduler.nodes import Claim
 from gpufence.scheduler.rules import NodeRules
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 _ANYWHERE = NodeRules()
-_EVERYTHING = Request(percent=Fraction(100))
 _NOT_MUTATED = (
-    f"the pod did not pass through the gpufence webhook. Label its namespace {names.ENABLED}=true, "
-    "then create the pod again."
+    "the pod did not pass through the gpufence webhook",
+    f"Label its namespace {names.ENABLED}=true, then create the pod again.",
 )
 
 
@@ -30,16 +29,13 @@ class Pod:
     namespace: str
     name: str
     version: str
-    request: Request | None  # None if it cannot be placed as it stands; `problem` says why.
-    problem: str = ""
+    booking: Booking
     seen: float = field(default_factory=time.monotonic)  # When this version reached us.
     priority: int = 0
     labels: tuple[tuple[str, str], ...] = ()
     terminating: bool = False
 
-    # Once it is bound.
-    node: str = ""
-    claim: Claim | None = None
+    node: str = ""  # Once it is bound.
 
     # While it waits.
     rules: NodeRules = _ANYWHERE
@@ -50,45 +46,36 @@ class Pod:
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
-    def valid_request(self) -> Request:
-        if self.request is None:
-            raise UserError(self.problem)
-        return self.request
+    @property
+    def placer(self) -> Placer | None:
+        """None if it cannot be placed as it stands. The booking's `problem` says why."""
+        return None if self.booking.problem else self.booking.placer
+
+    def valid_placer(self) -> Placer:
+        if problem := self.booking.problem:
+            raise UserError(problem.cause, problem.remedy)
+        return self.booking.placer
 
 
 def read_pod(raw: Object) -> Pod | None:
-    """None for a pod that neither holds nor wants a GPU. A user's mistake becomes `problem`."""
+    """None for a pod that neither holds nor wants a GPU."""
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     node = sys.intern(spec.get("nodeName", ""))
-    request, problem = None, ""
-    claim: Claim | None = None
-    if has_finished(raw):
+    if has_finished(raw) or not (booking := read_booking(raw)):
         return None
-    try:
-        if (request := read_request(raw)) is None:
-            return None
-        if not all(container.holds_share for container in request.containers):
-            raise UserError(_NOT_MUTATED)
-    except UserError as error:
-        request, problem = None, str(error)
-    try:
-        # What a pod holds counts even if its request has since been spoilt.
-        if node and (request or _holds_share(spec)):
-            claim = read_assignment(raw) or request
-    except UserError as error:
-        claim, problem = request or _EVERYTHING, str(error)
+    problem = booking.problem
+    if not problem and not all(each.holds_share for each in booking.request.containers):
+        problem = UserError(*_NOT_MUTATED)
     return Pod(
         uid=metadata["uid"],
         namespace=interned(metadata["namespace"]),
         name=metadata["name"],
         version=metadata["resourceVersion"],
-        request=interned(request),
-        problem=problem,
+        booking=Booking(interned(booking.placer), booking.assignment if node else None, problem),
         priority=spec.get("priority", 0),
         labels=interned(tuple(metadata.get("labels", {}).items())),
         terminating="deletionTimestamp" in metadata,
         node=node,
-        claim=claim,
         rules=_ANYWHERE if node else interned(NodeRules.read(spec)),
         gated=bool(spec.get("schedulingGates")),
         nominated_node="" if node else status.get("nominatedNodeName", ""),
@@ -99,9 +86,3 @@ def read_pod(raw: Object) -> Pod | None:
 def scheduling_condition(raw: Object) -> Object:
     conditions = raw.get("status", {}).get("conditions", ())
     return next((each for each in conditions if each["type"] == "PodScheduled"), {})
-
-
-def _holds_share(spec: Object) -> bool:
-    """Without one the agent grants nothing, whatever the pod's annotations claim."""
-    containers = (*spec.get("initContainers", ()), *spec["containers"])
-    return any(names.SHARE in each.get("resources", {}).get("limits", ()) for each in containers)

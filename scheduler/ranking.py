@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gpufence.core.gpu import Gpu
-from gpufence.core.placement import choose, preference
+from gpufence.core.placement.fit import preference
+from gpufence.core.placement.placer import Placer
 from gpufence.core.request import Policy, Request
 from gpufence.scheduler.nodes import Node
 
@@ -55,29 +56,27 @@ class Ranking:
                 self._summaries.pop(name, None)
         return self._summaries
 
-    def fitting(self, request: Request, among: Iterable[str]) -> Iterator[tuple[str, Rank]]:
-        """The nodes with room, best first. A node ranks as the last GPU that it would give."""
-        queue = self._at_best(request, among)
+    def fitting(self, placer: Placer, among: Iterable[str]) -> Iterator[tuple[str, Rank]]:
+        """The nodes with room, best first."""
+        request, queue = placer.request, self._at_best(placer, among)
         heapq.heapify(queue)
         summaries, tried = self._summaries, set()
         # Then nothing but room can stand in the way, and the best rank is the true one.
-        by_room_alone = request == Request(
+        by_room_alone = placer.picks_gpus and request == Request(
             request.memory, gpus=request.gpus, policy=request.policy, containers=request.containers
         )
         while queue:
             of_gpu, of_node, name = heapq.heappop(queue)
             if name in tried or (by_room_alone and summaries[name].is_plain):
                 yield name, Rank(of_gpu, of_node)
-            elif request.nvidia:
-                if self._nodes[name].has_room(request):
-                    yield name, Rank(of_gpu, of_node)
-            elif chosen := choose(request, self._nodes[name].gpus):
+            elif (of_gpu_in_truth := placer.rank(self._nodes[name])) is not None:
                 tried.add(name)
-                heapq.heappush(queue, (preference(request.policy, chosen[-1]), of_node, name))
+                heapq.heappush(queue, (of_gpu_in_truth, of_node, name))
 
-    def _at_best(self, request: Request, among: Iterable[str]) -> list[_Entry]:
+    def _at_best(self, placer: Placer, among: Iterable[str]) -> list[_Entry]:
+        request = placer.request
         summary_of, packs = self.summaries().get, request.policy is Policy.BINPACK
-        count, least, compute = distinct_gpus(request), request.memory_on(0), request.compute
+        count, least, compute = placer.fewest_gpus, request.memory_on(0), request.compute
         hopeful = [
             (name, each)
             for name in among
@@ -86,7 +85,7 @@ class Ranking:
             and each.rooms[-count] >= least
             and each.most_compute >= compute
         ]
-        if request.nvidia:  # The GPU is not ours to choose.
+        if not placer.picks_gpus:
             return [(0, each.room if packs else each.load, name) for name, each in hopeful]
         if packs:
             return [
@@ -96,21 +95,16 @@ class Ranking:
         return [(each.loads[count - 1], each.load, name) for name, each in hopeful]
 
 
-def distinct_gpus(request: Request) -> int:
-    """The fewest that will do: NVIDIA's plugin may give one GPU several times over."""
-    return 1 if request.nvidia else request.gpus
-
-
 def _summarize(node: Node) -> Summary:
     healthy = [gpu for gpu in node.gpus if not gpu.fault]
     rooms = sorted([gpu.room for gpu in healthy])
     loads = sorted([preference(Policy.SPREAD, gpu) for gpu in healthy])
     most_compute = max([gpu.free_compute for gpu in healthy], default=0)
     room, load = sum(rooms), sum(loads) // max(1, len(loads))
-    if on_the_way := sum(request.memory for request in node.unassigned.values()):
+    if on_the_way := sum(each.request.memory for each in node.unassigned.values()):
         whole = Gpu("", 0, "", sum(gpu.capacity for gpu in healthy), foreign=on_the_way)
         room, load = room - on_the_way, load + preference(Policy.SPREAD, whole)
     is_plain = len({gpu.capacity for gpu in healthy}) == 1 and not any(
-        gpu.nvidia_owned or gpu.parent or gpu.booked_compute for gpu in healthy
+        gpu.owner or gpu.parent or gpu.booked_compute for gpu in healthy
     )
     return Summary(rooms, loads, most_compute, room, load, is_plain)

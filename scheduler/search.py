@@ -63,9 +63,9 @@ class Searcher:
                 await wake(self._client, pod)
 
     def _has_room_elsewhere(self, pod: Pod) -> bool:
-        if pod.request is None:
+        if pod.placer is None:
             return False
-        prospects = Prospects(self._cluster, pod.request, self._cluster.reach(pod.rules).usable)
+        prospects = Prospects(self._cluster, pod.placer, self._cluster.reach(pod.rules).usable)
         return any(self._cluster.open_nodes(pod, prospects.hopeful_nodes()))
 
     def _forget_before(self, limit: float) -> None:

@@ -3,25 +3,24 @@
 from collections.abc import Iterable
 from itertools import chain
 
-from gpufence.core.refusal import NoRoomError, can_ever_fit, refusal
-from gpufence.core.request import Request
+from gpufence.core.choice import Choice
+from gpufence.core.placement.placer import NoRoomError, Placer
 from gpufence.scheduler.cluster import Cluster, Group
-from gpufence.scheduler.ranking import distinct_gpus
 from gpufence.scheduler.rules import NodeRules
 
 
 class Prospects:
     """Sorts groups of like nodes by whether they could hold the request, if they were empty."""
 
-    def __init__(self, cluster: Cluster, request: Request, groups: Iterable[Group]) -> None:
+    def __init__(self, cluster: Cluster, placer: Placer, groups: Iterable[Group]) -> None:
         self._cluster = cluster
-        self._request = request
+        self._placer = placer
         self.hopeful: list[Group] = []
         self.hopeless: list[Group] = []
-        if request.uuids.wanted or request.uuids.excluded:
+        if placer.request.uuids != Choice():
             groups = chain.from_iterable(map(self._split_by_uuids, groups))
         for group in groups:
-            could = can_ever_fit(request, cluster.nodes[group[0]].gpus)
+            could = placer.could_fit(cluster.nodes[group[0]].gpus)
             (self.hopeful if could else self.hopeless).append(group)
 
     def hopeful_nodes(self) -> Iterable[str]:
@@ -29,11 +28,11 @@ class Prospects:
 
     def refusal(self) -> NoRoomError:
         speakers = [*map(self._nearest, self.hopeful)] or [group[0] for group in self.hopeless]
-        return refusal(self._request, {name: self._cluster.nodes[name].gpus for name in speakers})
+        return self._placer.refusal({name: self._cluster.nodes[name].gpus for name in speakers})
 
     def _nearest(self, group: Group) -> str:
-        request, summaries = self._request, self._cluster.ranking.summaries()
-        count, least = distinct_gpus(request), request.memory_on(0)
+        request, summaries = self._placer.request, self._cluster.ranking.summaries()
+        count, least = self._placer.fewest_gpus, request.memory_on(0)
 
         def room(name: str) -> int:
             rooms = summaries[name].rooms
@@ -46,22 +45,22 @@ class Prospects:
 
     def _split_by_uuids(self, group: Group) -> Iterable[Group]:
         parts: dict[tuple[bool, ...], Group] = {}
-        allows = self._request.uuids.allows_exactly
+        allows = self._placer.request.uuids.allows_exactly
         for name in group:
             allowed = tuple([allows(gpu.uuid) for gpu in self._cluster.nodes[name].gpus])
             parts.setdefault(allowed, []).append(name)
         return parts.values()
 
 
-def why_no_room(cluster: Cluster, request: Request, rules: NodeRules) -> NoRoomError | None:
+def why_no_room(cluster: Cluster, placer: Placer, rules: NodeRules) -> NoRoomError | None:
     """None if a GPU that the pod may use has room, or if its own rules leave it no node."""
     selected, usable = cluster.reach(rules)
     if cluster.nodes and not usable:
         return None
-    prospects = Prospects(cluster, request, usable)
-    if any(cluster.ranking.fitting(request, prospects.hopeful_nodes())):
+    prospects = Prospects(cluster, placer, usable)
+    if any(cluster.ranking.fitting(placer, prospects.hopeful_nodes())):
         return None
     # A taint may pass, as on a node that is restarting, and then "never" would have been wrong.
-    if not prospects.hopeful and Prospects(cluster, request, selected).hopeful:
+    if not prospects.hopeful and Prospects(cluster, placer, selected).hopeful:
         return None
     return prospects.refusal()

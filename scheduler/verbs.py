@@ -53,7 +53,7 @@ class Verbs:
 
     async def preempt(self, arguments: Object) -> Object:
         pod, proposed = pod_of(arguments, self.cluster.pods), proposals_of(arguments)
-        if pod and (pod.request is None or self.searcher.holds_back(pod)):
+        if pod and (pod.placer is None or self.searcher.holds_back(pod)):
             return {"NodeNameToMetaVictims": {}}
         accepted, budgets = {}, None
         for name, (victims, violations) in proposed.items():

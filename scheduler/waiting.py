@@ -33,7 +33,7 @@ class Waker:
     def note(self, pod: Pod, refused: Sequence[str]) -> None:
         """Record the nodes that filter last refused: none, if the pod was given one."""
         self._refused.pop(pod.uid, None)
-        if refused and pod.request:
+        if refused and pod.placer:
             self._refused[pod.uid] = pod, [*map(sys.intern, refused)]
         if len(self._refused) > _MOST_WOKEN:
             self._refused.popitem(last=False)
@@ -84,9 +84,9 @@ class Announcer:
         for uid in [uid for uid, turn in self._next_turn.items() if turn <= now]:
             await asyncio.sleep(0)
             pod = self._cluster.unschedulable.get(uid)
-            if not pod or not pod.request or uid in self._cluster.reservations:
+            if not pod or not pod.placer or uid in self._cluster.reservations:
                 continue
-            found = why(pod.request, pod.rules)
+            found = why(pod.placer, pod.rules)
             self._next_turn[uid] = now + (_REPEAT_SECONDS if found else _LOOK_AGAIN_SECONDS)
             if found:
                 metadata = {"name": pod.name, "namespace": pod.namespace, "uid": uid}

@@ -93,8 +93,8 @@ class Watcher:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new:
-            if new.problem and not (old and old.problem):
-                log.warning("pod is malformed", extra={"pod": str(new), "why": new.problem})
+            if (problem := new.booking.problem) and not (old and old.booking.problem):
+                log.warning("pod is malformed", extra={"pod": str(new), "why": problem})
             self._cluster.put_pod(new)
         elif old:
             self._cluster.drop_pod(old.uid)

@@ -11,11 +11,12 @@ A service's main coroutine looks like this:
 import asyncio
 import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 import uvloop
 
+from gpufence.core.errors import GpufenceError
 from gpufence.service.logs import configure_logs
 
 log = logging.getLogger(__name__)
@@ -55,3 +56,17 @@ async def _until_signalled(main: Work) -> None:
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
+
+
+async def repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+    """For ever, with that pause. A failure is logged once, however long it lasts."""
+    complaint = ""
+    while True:
+        try:
+            await chore()
+            complaint = ""
+        except (GpufenceError, OSError) as error:
+            if str(error) != complaint:
+                log.warning("will try again", extra={"error": error})
+            complaint = str(error)
+        await asyncio.sleep(seconds)

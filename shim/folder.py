@@ -40,6 +40,9 @@ class PodFolder:
         self._create_once(self.quota_path, 0o644, lambda descriptor: os.write(descriptor, text))
         self.pending_path.unlink(missing_ok=True)
 
+    def create_control(self) -> None:
+        self._create_once(self.control_path, 0o644, format_control)
+
     def read_quota(self) -> Quota:
         """Raises OSError, and as `Quota.decode` does."""
         with self.quota_path.open("rb") as file:
@@ -55,7 +58,7 @@ class PodFolder:
         self.path.chmod(0o755)
         # A ledger that lacks the other two belongs to an older library, which would ignore them.
         if not self.ledger_path.exists():
-            self._create_once(self.control_path, 0o644, format_control)
+            self.create_control()
             # A pod's processes may run as anyone.
             self._create_once(self.evidence_path, 0o666, format_evidence)
             self._create_once(self.ledger_path, 0o666, format_ledger)

@@ -1,4 +1,5 @@
-from toolchain import native, sim
+from toolchain import native, protocols, sim
 
 native.build()
 sim.build()
+protocols.build()

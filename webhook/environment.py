@@ -55,13 +55,11 @@ class Environment:
             return []
         return [f"{self._field}: {_DEVICES} was removed. To choose GPUs, use {names.GPU_UUID}"]
 
-    def leave_devices_to_nvidia(self) -> list[str]:
-        """Its plugin grants the device, in whichever way the node is set up for."""
+    def leave_devices_to(self, picker: str) -> list[str]:
+        """Another plugin grants the device, in whichever way the node is set up for."""
         if not self._devices or self._is_void():  # Our own, if a later webhook added the GPU.
             return self.leave_devices_to_agent()
-        return [
-            f"{self._field}: {_DEVICES} may replace the GPU that NVIDIA's plugin picks. Remove it"
-        ]
+        return [f"{self._field}: {_DEVICES} may replace the GPU that {picker} picks. Remove it"]
 
     def hide_devices(self) -> list[str]:
         """Most CUDA images set `all`, which hands a container every GPU of the node."""

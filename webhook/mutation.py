@@ -4,17 +4,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpufence.core import names
-from gpufence.core.containers import listed_containers
 from gpufence.core.errors import UserError
+from gpufence.core.placement.placer import Placer
 from gpufence.core.quantity import format_quantity
 from gpufence.core.raw import annotations_of, mapping, quoted, sequence
-from gpufence.core.request import Preload, Request, read_request, warnings_about
+from gpufence.core.request import Preload, Request
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
 from gpufence.webhook.environment import Environment
 from gpufence.webhook.other_tools import container_asks_elsewhere, pod_asks_elsewhere
 from gpufence.webhook.patch import Editor, Mutation, patched
 from gpufence.webhook.translation.hami import ignored_choices
 from gpufence.webhook.translation.translator import Translator
+from gpufence.webhook.validation import check_size, validate, warnings_about
 
 _DEFAULT_SCHEDULERS = (None, "", "default-scheduler")
 
@@ -35,6 +36,7 @@ def mutate_pod(
     pod: dict[str, Any], settings: Settings, defaults: Defaults = NO_DEFAULTS
 ) -> Mutation:
     """Raises UserError if the pod must be refused."""
+    check_size(pod, "initContainers", "containers")
     if not (translated := settings.translator.translate(pod, defaults, settings.scheduler_name)):
         return _mutate(pod, settings)
     tool, first = translated
@@ -48,7 +50,7 @@ def mutate_pod(
 
 
 def _mutate(pod: dict[str, Any], settings: Settings) -> Mutation:
-    request = read_request(pod)
+    placer = validate(pod)
     root = Editor(pod)
     mutation = Mutation(root.operations)
     annotations = annotations_of(pod)
@@ -56,22 +58,23 @@ def _mutate(pod: dict[str, Any], settings: Settings) -> Mutation:
         preset = root.child("metadata").child("annotations")
         preset.drop(names.ASSIGNMENT)
         preset.drop(names.ENFORCEMENT)
-    if request is None and pod_asks_elsewhere(pod):
+    if placer is None and pod_asks_elsewhere(pod):
         return mutation
 
     spec, warnings = root.child("spec"), mutation.warnings
     asking = {}
-    if request:
+    if placer:
+        request = placer.request
         asking = {each.field: each for each in request.containers}
         _check_allowed(request, settings)
-        warnings += warnings_about(pod, request)
-        warnings += _steer(spec, request, settings)
+        warnings += warnings_about(pod, placer)
+        warnings += _steer(spec, placer, settings)
         warnings += ignored_choices(annotations) if annotations else ()
     for section in ("initContainers", "containers"):
         for index in range(len(spec.value.get(section) or ())):
             container, where = spec.item(section, index), f"spec.{section}[{index}]"
-            if request and (asker := asking.get(where)):
-                warnings += _equip(container, where, asker.memory, request, settings)
+            if placer and (asker := asking.get(where)):
+                warnings += _equip(container, where, asker.memory, placer, settings)
             elif not container_asks_elsewhere(container.value):
                 warnings += Environment(container, where).hide_devices()
     return mutation
@@ -80,9 +83,9 @@ def _mutate(pod: dict[str, Any], settings: Settings) -> Mutation:
 def mutate_debug_containers(pod: dict[str, Any], old_pod: dict[str, Any]) -> Mutation:
     """Ephemeral containers cannot ask, so they get no GPU. Only new ones may be changed."""
     section = "ephemeralContainers"
-    new, old = (
-        listed_containers(mapping(each.get("spec"), "spec"), section) for each in (pod, old_pod)
-    )
+    for each in (pod, old_pod):
+        check_size(each, section)
+    new, old = ((each.get("spec") or {}).get(section) or [] for each in (pod, old_pod))
     old_names = [mapping(each, f"spec.{section}").get("name") for each in old]
     root = Editor(pod)
     mutation = Mutation(root.operations)
@@ -103,12 +106,12 @@ def _check_allowed(request: Request, settings: Settings) -> None:
         )
 
 
-def _steer(spec: Editor, request: Request, settings: Settings) -> list[str]:
+def _steer(spec: Editor, placer: Placer, settings: Settings) -> list[str]:
     """Sends the pod to our scheduler, and lets it onto GPU nodes."""
     if not any(map(_tolerates_gpu, sequence(spec.value.get("tolerations"), "spec.tolerations"))):
         toleration = {"key": names.NVIDIA_GPU, "operator": "Exists", "effect": "NoSchedule"}
         spec.append("tolerations", toleration)
-    if settings.runtime_class and not request.nvidia and not spec.value.get("runtimeClassName"):
+    if settings.runtime_class and placer.picks_gpus and not spec.value.get("runtimeClassName"):
         spec.put("runtimeClassName", settings.runtime_class)
 
     scheduler = spec.value.get("schedulerName")
@@ -133,8 +136,9 @@ def _tolerates_gpu(raw: object) -> bool:
 
 
 def _equip(
-    container: Editor, where: str, memory: int, request: Request, settings: Settings
+    container: Editor, where: str, memory: int, placer: Placer, settings: Settings
 ) -> list[str]:
+    request = placer.request
     amount = format_quantity(memory) if memory else None
     resources = container.child("resources")
     for amounts in (resources.child("limits"), resources.child("requests")):
@@ -145,10 +149,10 @@ def _equip(
     environment = Environment(container, where)
     if request.inject and (request.preload or settings.preload) is Preload.ENV:
         environment.preload(settings.library)
-    if request.nvidia:
-        warnings = environment.leave_devices_to_nvidia()
-    else:
+    if placer.picks_gpus:
         warnings = environment.leave_devices_to_agent()
+    else:
+        warnings = environment.leave_devices_to(placer.picker)
     security = mapping(container.value.get("securityContext"), f"{where}.securityContext")
     if security.get("privileged"):
         warnings.append(

@@ -10,11 +10,11 @@ import orjson
 
 from gpufence.core.errors import UnavailableError, UserError
 from gpufence.core.raw import mapping, string
-from gpufence.core.request import MAX_WARNINGS
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
 from gpufence.webhook.mutation import Settings, mutate_debug_containers, mutate_pod
 from gpufence.webhook.patch import Mutation
 from gpufence.webhook.recent import Recent
+from gpufence.webhook.validation import MAX_WARNINGS
 
 log = logging.getLogger(__name__)
 

@@ -1,8 +1,11 @@
-"""What the kubelet is told to give a container."""
+"""What a container is to be given, in terms that any back end can hand to the kubelet."""
 
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any
+
+from gpufence.agent.quota.store import PRELOAD_NAME
+from gpufence.core import names
+from gpufence.shim.folder import PodFolder
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +30,14 @@ class ContainerEdits:
             self.cdi_devices + other.cdi_devices,
         )
 
-    def as_response(self) -> dict[str, Any]:
-        """The fields of a ContainerAllocateResponse."""
-        return {
-            "envs": [{"key": key, "value": value} for key, value in self.variables.items()],
-            "mounts": [_paths(mount) | {"read_only": not mount.writable} for mount in self.mounts],
-            "devices": [_paths(device) | {"permissions": "rw"} for device in self.devices],
-            "cdi_devices": [{"name": name} for name in self.cdi_devices],
-        }
 
-
-def _paths(mount: Mount) -> dict[str, Any]:
-    return {"host_path": str(mount.on_node), "container_path": mount.in_container}
+def mounts_of(folder: PodFolder) -> ContainerEdits:
+    """A pod's library and files. Only what the library must write is writable. Blocks."""
+    evidence = Mount(folder.evidence_path, names.CONTAINER_EVIDENCE, writable=True)
+    mounts = (
+        Mount(folder.path, names.CONTAINER_DIR),
+        Mount(folder.ledger_path, names.CONTAINER_LEDGER, writable=True),
+        *([evidence] if folder.evidence_path.exists() else []),
+        Mount(folder.path / PRELOAD_NAME, names.CONTAINER_PRELOAD_FILE),
+    )
+    return ContainerEdits(mounts=mounts)

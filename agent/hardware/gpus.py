@@ -34,10 +34,11 @@ _NVML_SECONDS = 10
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Survey:
     gpus: list[Gpu]  # With nothing booked.
     foreign_pods: set[str]  # UIDs.
+    why_owned: str = ""  # If the GPUs have another owner, a clause that says how we know.
 
 
 class Hardware:
@@ -51,6 +52,7 @@ class Hardware:
         self._loaded = asyncio.Event()
         self._absence = "the driver is still being loaded", ""  # A cause and its remedy.
         self._faults = SavedFigures(state_dir / "faults", _BOOT_ID.read_text().strip())
+        self._xids: dict[str, int] = {}  # Those faults, by UUID, as of the last census.
         self._estimates = ContextEstimates(state_dir / "contexts", driver.on_node)
         self._devices_changed = asyncio.Event()
         self._taker: CensusTaker | None = None
@@ -87,6 +89,7 @@ class Hardware:
                 cards = await asyncio.wrap_future(taking)
         except TimeoutError:
             raise NvmlError(f"NVML gave no answer in {_NVML_SECONDS} s") from None
+        self._xids = await asyncio.to_thread(self._read_xids, cards)
         self._latest = began, cards
         if (devices := [card.device for card in cards]) != self.devices:
             log.info("the GPUs have changed", extra={"gpus": [each.uuid for each in devices]})
@@ -111,9 +114,13 @@ class Hardware:
         # A display server's few MiB come out of the headroom, or no pod could have the whole GPU.
         if foreign > min(FOREIGN_STEP, self._headroom):
             gpu.foreign = -(-foreign // FOREIGN_STEP) * FOREIGN_STEP
-        xid = self._faults.get(device.uuid) or (device.parent and self._faults.get(device.parent))
+        xid = self._xids.get(device.uuid) or self._xids.get(device.parent)
         gpu.fault = f"XID {xid}" if xid else card.problem or self._estimates.lack(device)
         return gpu
+
+    def _read_xids(self, cards: list[Card]) -> dict[str, int]:
+        uuids = {uuid for card in cards for uuid in (card.device.uuid, card.device.parent) if uuid}
+        return {uuid: xid for uuid in uuids if (xid := self._faults.get(uuid))}
 
     def _load(self) -> Nvml | None:
         try:
@@ -148,8 +155,11 @@ class Hardware:
                 log.warning("cannot watch the GPUs' health", extra={"error": error})
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            if xid and xid.code not in HARMLESS_XIDS and self._faults.get(xid.uuid) is None:
-                self._faults.set(xid.uuid, xid.code)
+            if not xid or xid.code in HARMLESS_XIDS:
+                continue
+            if await asyncio.to_thread(self._faults.get, xid.uuid) is None:
+                await asyncio.to_thread(self._faults.set, xid.uuid, xid.code)
+                self._xids[xid.uuid] = xid.code
                 on_fault(
                     f"{xid.uuid} raised XID {xid.code}, and takes no new pods. Reboot the node, "
                     f"or reset the GPU and delete {self._state_dir}/faults/{xid.uuid}."

@@ -16,8 +16,6 @@ import pynvml
 from gpufence.agent.hardware.nvml_devices import Device, devices_of, instance_struck_by, memory_of
 from gpufence.core.errors import UnavailableError
 
-__all__ = ["CUDA", "NVML", "CgroupLimit", "Device", "Nvml", "NvmlError", "Xid"]
-
 log = logging.getLogger(__name__)
 
 NVML = "libnvidia-ml.so.1"

@@ -2,37 +2,16 @@
 
 from dataclasses import dataclass, field, replace
 
-from gpufence.agent.history.owners import Owner
-from gpufence.agent.pods import restarts_of
+from gpufence.agent.pods import Subject, restarts_of
 from gpufence.core.evidence import Evidence
 from gpufence.core.quantity import MIB
-from gpufence.core.usage_samples import PROCESS, Interval, PodSample, Template, Workload
+from gpufence.core.usage_samples import PROCESS, Interval, PodSample, Workload
 from gpufence.kube.resources import Object
 
 MOST_SEALED = 32
 
 _NOTABLE_FRACTION = 0.1
 _NOTABLE_BYTES = 64 * MIB
-
-
-@dataclass(frozen=True, slots=True)
-class Subject:
-    """A pod, or a program outside any pod."""
-
-    uid: str
-    name: str
-    namespace: str
-    owner: Owner
-    template: Template
-
-    @property
-    def reference(self) -> Object:
-        """The pod, as an Event names it."""
-        metadata = {"name": self.name, "namespace": self.namespace, "uid": self.uid}
-        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
 
 
 @dataclass(slots=True)

@@ -6,34 +6,16 @@ is taken for the top, so a custom resource needs no right unless another owns it
 
 import re
 from collections import OrderedDict
-from dataclasses import dataclass
 
-from gpufence.core.stored import as_text
+from gpufence.agent.pods import Owner, controller_of
 from gpufence.core.usage_samples import Workload
 from gpufence.kube.client import Client
 from gpufence.kube.errors import RefusedError
-from gpufence.kube.resources import Object, Resource
+from gpufence.kube.resources import Resource
 
 _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z][-a-z0-9]*")
-_REFERENCE = ("apiVersion", "kind", "name", "uid")
 _MOST_LEVELS = 8
 _MOST_REMEMBERED = 1024
-
-
-@dataclass(frozen=True, slots=True)
-class Owner:
-    workload: Workload
-    uid: str = ""  # Empty for one that is known to be the top.
-
-
-def controller_of(thing: Object) -> Owner | None:
-    for each in thing["metadata"].get("ownerReferences") or ():
-        # A static pod's mirror is controlled by its Node, which is no workload.
-        if each.get("controller") and (each["apiVersion"], each["kind"]) != ("v1", "Node"):
-            # The API server takes any text here, and a record of it must be readable.
-            version, kind, name, uid = (as_text(each[key]) for key in _REFERENCE)
-            return Owner(Workload(version, kind, name), uid)
-    return None
 
 
 class Owners:

@@ -8,8 +8,8 @@ from typing import Any
 
 import orjson
 
-from gpufence.agent.history.backlog import Backlog, Subject
-from gpufence.agent.history.owners import Owner
+from gpufence.agent.history.backlog import Backlog
+from gpufence.agent.pods import Owner, Subject
 from gpufence.core import stored
 from gpufence.core.errors import NewerFormatError, UserError
 from gpufence.core.raw import mapping, sequence

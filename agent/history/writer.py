@@ -13,11 +13,11 @@ from pathlib import Path
 from prometheus_client import Counter, Gauge
 
 from gpufence.agent.files import ensure_file
-from gpufence.agent.history.backlog import Backlog, Subject
-from gpufence.agent.history.owners import Owner, Owners
+from gpufence.agent.history.backlog import Backlog
+from gpufence.agent.history.owners import Owners
 from gpufence.agent.history.records import fold_into
 from gpufence.agent.history.spool import encode_backlogs, load_backlogs
-from gpufence.agent.pods import name_of
+from gpufence.agent.pods import Owner, Subject, name_of
 from gpufence.agent.rate_limit import RateLimit
 from gpufence.core.errors import GpufenceError, UserError
 from gpufence.core.usage_format import decode_usage
@@ -105,7 +105,7 @@ class History:
             with contextlib.suppress(KubeError, TimeoutError):  # The node may be going for good.
                 async with asyncio.timeout(_GOODBYE_SECONDS):
                     await self.write(everything=True)
-            self._save(encode_backlogs(self.backlogs.values()))
+            await asyncio.to_thread(self._save, encode_backlogs(self.backlogs.values()))
 
     async def write(self, everything: bool = False) -> None:
         """Those records that are due. Raises a KubeError if the API server is out of reach."""

@@ -1,7 +1,7 @@
 """Experimental: has the driver itself hold each pod's cgroup to the pod's quota.
 
-Nothing is stored: the quota is in the pod's folder, and the limit is the driver's until the
-cgroup goes. Each round reads the limit, and sets it only if it differs.
+Nothing is stored: the reconciler says which quota is in force, and the limit is the driver's
+until the cgroup goes. Each round reads the limit, and sets it only if it differs.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from gpufence.agent.hardware import cgroups
 from gpufence.agent.hardware.gpus import Hardware
 from gpufence.agent.hardware.nvml import Nvml, NvmlError
 from gpufence.agent.hardware.nvml_devices import Device
-from gpufence.agent.quota.store import PodStore
+from gpufence.agent.quota.reconciler import InForce, Reconciler
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +50,13 @@ class DriverLimits:
     def __init__(
         self,
         hardware: Hardware,
-        store: PodStore,
+        reconciler: Reconciler,
         tell: Callable[[str], None],
         hierarchy: Path = cgroups.HIERARCHY,
     ) -> None:
         """`tell` gets each reason for which a limit could not be set, once."""
         self._hardware = hardware
-        self._store = store
+        self._reconciler = reconciler
         self._tell = tell
         self._hierarchy = hierarchy
         self._kubepods: Path | None = None
@@ -78,11 +78,12 @@ class DriverLimits:
             return
         thread = ThreadPoolExecutor(1, "limits")
         while True:
-            now = time.monotonic()
-            self._pods = {uid: self._pods.get(uid) or _Pod(now) for uid in self._store.uids()}
+            now, in_force = time.monotonic(), self._reconciler.in_force
+            self._pods = {uid: self._pods.get(uid) or _Pod(now) for uid in in_force}
             for uid, pod in self._pods.items():
                 if pod.due <= now:
-                    self._say(await asyncio.wrap_future(thread.submit(self._tend, nvml, uid, pod)))
+                    tending = thread.submit(self._tend, nvml, uid, pod, in_force[uid])
+                    self._say(await asyncio.wrap_future(tending))
             await asyncio.sleep(_TICK_SECONDS)
 
     def _lack(self, nvml: Nvml) -> str:
@@ -103,19 +104,14 @@ class DriverLimits:
             log.warning("no driver limit", extra={"error": message})
             self._tell(message)
 
-    def _tend(self, nvml: Nvml, uid: str, pod: _Pod) -> str:
+    def _tend(self, nvml: Nvml, uid: str, pod: _Pod, held_to: InForce) -> str:
         """Blocks. Returns what an operator should know, if anything."""
         now = time.monotonic()
         is_new = now - pod.first_seen < _CGROUP_SECONDS
         pod.due = now + _ROUND_SECONDS
-        try:
-            quota = self._store.folder(uid).read_quota()
-        except (OSError, ValueError):  # It is still pending, or the folder is being removed.
-            pod.due = now if is_new else pod.due
-            return ""
         devices = {device.uuid: device for device in self._hardware.devices}
-        limits = {devices[gpu.uuid]: gpu.request for gpu in quota.gpus if gpu.uuid in devices}
-        if quota.audit or not limits or len(limits) < len(quota.gpus):
+        limits = {devices[uuid]: size for uuid, size in held_to.quotas.items() if uuid in devices}
+        if held_to.audit or not limits or len(limits) < len(held_to.quotas):
             pod.hold = Hold.NONE
             return ""
         if any(device.parent for device in limits):

@@ -78,7 +78,7 @@ class Enforcement:
             evidence.held_by = HeldBy.AUDIT
         elif self._is_the_drivers(uid, evidence):
             evidence.held_by = HeldBy.DRIVER
-        elif not node_pod.injected:
+        elif not (node_pod.booking and node_pod.booking.request.inject):
             evidence.held_by = HeldBy.WATCHDOG
         else:
             if reading.fresh and not evidence.told:

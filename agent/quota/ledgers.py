@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpufence.agent.quota.store import PodStore
 from gpufence.core.errors import NewerFormatError
+from gpufence.kube.resources import Object
 from gpufence.shim.evidence import Observations, read_observations
 from gpufence.shim.folder import PodFolder
 from gpufence.shim.ledger import DamagedLedgerError, Usage, read_ledger
@@ -25,17 +26,14 @@ _CPU_FRACTION = 1 / 500  # For each ledger. One full of garbage is slow, and so 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """An admitted pod's files."""
+    """What an admitted pod's files said at one moment."""
 
     quota: Quota
     usage: dict[str, Usage] | None  # By GPU UUID. None if the ledger is damaged.
     observations: Observations = field(default_factory=Observations)
     fresh: bool = True
     final: bool = False  # The pod has ended.
-
-    @property
-    def uuids(self) -> list[str]:
-        return [gpu.uuid for gpu in self.quota.gpus]
+    saved_pod: Object | None = None  # Only in a final one.
 
 
 class _Rest(NamedTuple):
@@ -72,8 +70,12 @@ class Ledgers:
         # Afterwards, so that a folder which moves meanwhile is not missed.
         ended = {uid: each for uid, each in self._store.ended().items() if uid not in self._ended}
         self._ended.update(ended)
-        last = {uid: self._read(uid, folder, final=True) for uid, folder in ended.items()}
-        return found | {uid: reading for uid, reading in last.items() if reading}
+        last = {
+            uid: replace(reading, saved_pod=self._store.saved_pod_of_ended(uid))
+            for uid, folder in ended.items()
+            if (reading := self._read(uid, folder, final=True))
+        }
+        return found | last
 
     def discard_final(self, unwritten: Collection[str] = ()) -> None:
         """Until its figures are in the API, a folder is the only copy that a full disk leaves."""

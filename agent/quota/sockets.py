@@ -73,12 +73,17 @@ class Sockets:
         self._askers: set[int] = set()
         self._met_newer = False
 
-    def open(self, folder: Path, uuids: Collection[str] | None = None) -> None:
-        """Serve `folder/socket`, about those GPUs. A pod mounts the folder, so it outlives us."""
-        if folder not in self._servers:
-            listener = _listen(folder)
-            self._servers[folder] = server = asyncio.create_task(self._serve(listener, uuids))
-            server.add_done_callback(lambda _: listener.close())
+    def serve(
+        self, folder: Path, listener: socket.socket, uuids: Collection[str] | None = None
+    ) -> None:
+        """Answer about those GPUs on what `listen(folder)` gave, in place of any earlier socket."""
+        if earlier := self._servers.get(folder):
+            earlier.cancel()
+        self._servers[folder] = server = asyncio.create_task(self._serve(listener, uuids))
+        server.add_done_callback(lambda _: listener.close())
+
+    def is_serving(self, folder: Path) -> bool:
+        return folder in self._servers
 
     def keep_only(self, folders: Collection[Path]) -> None:
         for folder in self._servers.keys() - folders:
@@ -135,7 +140,7 @@ class Sockets:
 async def serve_measurements(folder: Path, list_processes: ListProcesses) -> AsyncIterator[None]:
     """One socket with no limit on its rate, for a machine where the user has no neighbours."""
     async with contextlib.aclosing(Sockets(list_processes, math.inf)) as sockets:
-        sockets.open(folder)
+        sockets.serve(folder, listen(folder))
         yield
 
 
@@ -153,8 +158,9 @@ def _peer_pid(connection: socket.socket) -> int:
     return int(struct.unpack("3i", credentials)[0])
 
 
-def _listen(folder: Path) -> socket.socket:
-    folder.mkdir(exist_ok=True)
+def listen(folder: Path) -> socket.socket:
+    """On `folder/socket`. A pod mounts the folder, so that it outlives us. Blocks."""
+    folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o755)
     path = folder / "socket"
     path.unlink(missing_ok=True)

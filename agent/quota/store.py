@@ -1,4 +1,4 @@
-"""Pods' folders on the node. A pod has one from its admission to its end.
+"""Pods' folders on the node. A pod has one from its admission to its end. Every method blocks.
 
 Each holds a hard link to the library of the agent that admitted it. An upgrade therefore changes
 nothing under a running pod, and an old library goes when its last pod does.
@@ -9,23 +9,36 @@ import os
 import shutil
 from collections import deque
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 import orjson
 
-from gpufence.agent.admission.edits import ContainerEdits, Mount
 from gpufence.agent.files import ensure_file, remove_partial_files
 from gpufence.core import names
+from gpufence.core.assignment import Assignment
 from gpufence.core.errors import UnavailableError, UserError
+from gpufence.core.raw import annotations_of
 from gpufence.kube.resources import Object
 from gpufence.shim.folder import PodFolder
 from gpufence.shim.quota import Quota
 
-_LIBRARY_NAME = PurePath(names.CONTAINER_LIBRARY).name
-_PRELOAD_NAME = PurePath(names.CONTAINER_PRELOAD_FILE).name
+LIBRARY_NAME = PurePath(names.CONTAINER_LIBRARY).name
+PRELOAD_NAME = PurePath(names.CONTAINER_PRELOAD_FILE).name
 _SAVED_POD_NAME = "pod.json"
+_METADATA = ("name", "namespace", "uid", "creationTimestamp", "labels", "ownerReferences")
+_CONTAINER = ("name", "resources", "restartPolicy")
 _LEAST_BYTES, _LEAST_INODES = 1 << 20, 32  # Enough for a few more pods.
 _ELF = b"\x7fELF"
+
+
+@dataclass(frozen=True, slots=True)
+class Admitted:
+    """What a pod was given at its admission, which is enough to make its folder again."""
+
+    quota: Quota
+    saved_pod: bytes
+    has_control: bool  # The first release's library has no such page, and cannot borrow.
 
 
 class PodStore:
@@ -52,44 +65,45 @@ class PodStore:
     def folder(self, uid: str) -> PodFolder:
         return PodFolder(self._pods / uid)
 
-    def is_complete(self, uid: str) -> bool:
-        return self.folder(uid).quota_path.exists()
-
-    def is_admitted(self, uid: str) -> bool:
-        """Whether its containers may have started on the folder."""
-        return self.folder(uid).is_pending or self.is_complete(uid)
-
-    def pending(self) -> set[str]:
-        return {uid for uid in self.uids() if self.folder(uid).is_pending}
-
     def create(self, uid: str, quota: Quota, saved_pod: bytes) -> None:
-        folder = self._furnished(uid)
-        ensure_file(folder.path / _SAVED_POD_NAME, saved_pod)
+        """The quota comes last, and shows that the rest is there."""
+        self._link_library(folder := self.folder(uid))
+        if saved_pod:
+            ensure_file(folder.path / _SAVED_POD_NAME, saved_pod)
         folder.create(quota)
 
     def create_pending(self, uid: str) -> None:
         """For a pod whose GPUs are not known yet. `create` completes it."""
-        self._furnished(uid).create_pending()
+        self._link_library(folder := self.folder(uid))
+        folder.create_pending()
 
-    def mounts(self, uid: str) -> ContainerEdits:
+    def read(self, uid: str) -> Admitted:
+        """Raises as `PodFolder.read_quota` does."""
         folder = self.folder(uid)
-        evidence = Mount(folder.evidence_path, names.CONTAINER_EVIDENCE, writable=True)
-        return ContainerEdits(
-            mounts=(
-                Mount(folder.path, names.CONTAINER_DIR),
-                Mount(folder.ledger_path, names.CONTAINER_LEDGER, writable=True),
-                *([evidence] if folder.evidence_path.exists() else []),
-                Mount(folder.path / _PRELOAD_NAME, names.CONTAINER_PRELOAD_FILE),
-            )
+        quota, saved = folder.read_quota(), folder.path / _SAVED_POD_NAME
+        return Admitted(
+            quota, saved.read_bytes() if saved.is_file() else b"", folder.control_path.exists()
         )
 
-    def restore_library(self, uid: str) -> bool:
-        """Whether it was missing or empty, which makes the loader start programs without it."""
-        path = self.folder(uid).path / _LIBRARY_NAME
-        if not self.is_admitted(uid) or (path.is_file() and path.stat().st_size):
-            return False
-        ensure_file(path, self._library)
-        return True
+    def restore(self, uid: str, admitted: Admitted | None) -> list[str]:
+        """Makes again whatever is missing, and returns the names. With None, only the library."""
+        folder = self.folder(uid)
+        relinked = self._link_library(folder)
+        if not admitted:
+            return relinked
+        wanted = {
+            folder.quota_path: True,
+            folder.ledger_path: True,
+            folder.control_path: admitted.has_control,
+            folder.path / _SAVED_POD_NAME: admitted.saved_pod,
+        }
+        if lost := [path for path, had_it in wanted.items() if had_it and not path.is_file()]:
+            for path in (*lost, folder.evidence_path):
+                _remove_if_folder(path)
+            self.create(uid, admitted.quota, admitted.saved_pod)
+            if admitted.has_control:
+                folder.create_control()
+        return relinked + [path.name for path in lost]
 
     def keep_only(self, uids: Collection[str]) -> None:
         """The others' folders are set aside, until their ledgers' last figures are recorded."""
@@ -107,7 +121,7 @@ class PodStore:
     def saved_pod_of_ended(self, uid: str) -> Object | None:
         try:
             return dict(orjson.loads((self._ended / uid / _SAVED_POD_NAME).read_bytes()))
-        except (OSError, ValueError):  # An earlier release admitted it.
+        except (OSError, ValueError):  # It never got its quota.
             return None
 
     def require_room(self) -> None:
@@ -120,21 +134,44 @@ class PodStore:
         for uid in uids:
             shutil.rmtree(self._ended / uid, ignore_errors=True)
 
+    def _link_library(self, folder: PodFolder) -> list[str]:
+        """Unless it is there. If it is missing or empty, the loader starts programs without it."""
+        preload_file, linked = f"{names.CONTAINER_LIBRARY}\n".encode(), []
+        for name, contents in ((LIBRARY_NAME, self._library), (PRELOAD_NAME, preload_file)):
+            if not ((path := folder.path / name).is_file() and path.stat().st_size):
+                folder.socket_dir.mkdir(parents=True, exist_ok=True)
+                ensure_file(self._state_dir / name, contents)
+                _remove_if_folder(path)
+                path.unlink(missing_ok=True)
+                path.hardlink_to(self._state_dir / name)
+                linked.append(name)
+        return linked
+
     def _make_ended(self) -> None:
         with contextlib.suppress(OSError):
             self._ended.mkdir(mode=0o700, exist_ok=True)
 
-    def _furnished(self, uid: str) -> PodFolder:
-        """All but the quota or its marker, which come last and show that the rest is there."""
-        folder = self.folder(uid)
-        if not self.is_admitted(uid):
-            folder.socket_dir.mkdir(parents=True, exist_ok=True)
-            self._link(folder.path / _LIBRARY_NAME, self._library)
-            self._link(folder.path / _PRELOAD_NAME, f"{names.CONTAINER_LIBRARY}\n".encode())
-        return folder
 
-    def _link(self, path: Path, contents: bytes) -> None:
-        shared = self._state_dir / path.name
-        ensure_file(shared, contents)
-        path.unlink(missing_ok=True)
-        path.hardlink_to(shared)
+def pod_to_save(pod: Object, assignment: Assignment) -> bytes:
+    """As much of a v1 Pod as its history needs, for an agent that never saw it.
+
+    The pod's containers can read it, so it has no variables or commands.
+    """
+    ours = {key: text for key, text in annotations_of(pod).items() if key.startswith(names.PREFIX)}
+    metadata = _only(_METADATA, pod["metadata"])
+    metadata["annotations"] = ours | {names.ASSIGNMENT: assignment.encode()}
+    spec = {
+        section: [_only(_CONTAINER, each) for each in pod["spec"].get(section, ())]
+        for section in ("initContainers", "containers")
+    }
+    return orjson.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
+
+def _only(keys: tuple[str, ...], whole: Object) -> Object:
+    return {key: whole[key] for key in keys if key in whole}
+
+
+def _remove_if_folder(path: Path) -> None:
+    """A container runtime makes one where the source of a mount is missing."""
+    if path.is_dir():
+        shutil.rmtree(path)

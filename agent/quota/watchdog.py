@@ -11,6 +11,7 @@ from prometheus_client import Counter
 
 from gpufence.agent.hardware.census import Card, total_used
 from gpufence.agent.node_pods import NodePod, NodePods
+from gpufence.agent.quota.reconciler import InForce
 from gpufence.core import names, reasons
 from gpufence.core.errors import GpufenceError
 from gpufence.core.quantity import MIB, humanize
@@ -47,14 +48,11 @@ class Rules:
 class Excess:
     node_pod: NodePod
     card: Card
+    quota: int  # Zero on a GPU that is not its own.
 
     @property
     def key(self) -> _Key:
         return self.node_pod.subject.uid, self.card.device.uuid
-
-    @property
-    def quota(self) -> int:
-        return self.node_pod.quotas.get(self.card.device.uuid, 0)
 
     @property
     def size(self) -> int:
@@ -78,9 +76,9 @@ def shortfall(card: Card, pods: PodsByUid, leaving: Collection[str] = ()) -> int
     staying = {uid for uid, each in pods.items() if not _ends_soon(each)} - set(leaving)
     used = sum(total_used(each) for uid, each in card.by_pod.items() if not uid or uid in staying)
     unused = sum(
-        max(0, quota - card.used_by(uid))
+        max(0, portion.request - card.used_by(uid))
         for uid in staying
-        if (quota := pods[uid].quotas.get(card.device.uuid))
+        if (portion := pods[uid].portions.get(card.device.uuid))
     )
     return max(0, unused - max(0, card.device.total - card.device.reserved - used))
 
@@ -106,18 +104,18 @@ class Watchdog:
         self._census = census
         self._rules = rules
         self._longest_gap = longest_gap
-        self._audited: Mapping[str, bool] = {}
+        self._in_force: Mapping[str, InForce] = {}
         self._cases: dict[_Key, _Case] = {}
         self._looked_at = -math.inf
         self._needed = asyncio.Event()
 
-    def look(self, cards: Collection[Card], audited: Mapping[str, bool], now: float) -> None:
-        """`audited` has every pod that was admitted here, and no other is ever judged.
+    def look(self, cards: Collection[Card], in_force: Mapping[str, InForce], now: float) -> None:
+        """`in_force` has every pod that was admitted here, and no other is ever judged.
 
         Any sample that does not show a pod's excess, and any gap, starts its grace period anew.
         """
         earlier = self._cases if now - self._looked_at <= self._longest_gap else {}
-        self._audited, self._looked_at, pods = audited, now, self._node_pods.by_uid
+        self._in_force, self._looked_at, pods = in_force, now, self._node_pods.by_uid
         excesses = self._excesses(cards, pods)
         self._cases = {each.key: earlier.get(each.key, _Case(now)) for each in excesses}
         for excess in excesses:
@@ -146,9 +144,8 @@ class Watchdog:
         """Decides again from a new listing and a new sample, and deletes on those alone."""
         pods = await self._node_pods.fresh()
         excesses = self._excesses(await self._census(), pods)
-        for excess, why in self._condemned(excesses, pods):
-            if self._is_audited(excess):
-                continue
+        condemned = self._condemned(excesses, pods)
+        for excess, why in [each for each in condemned if not self._is_audited(each[0])]:
             pod = excess.node_pod.subject
             grace = min(excess.node_pod.grace_seconds, LONGEST_SHUTDOWN_SECONDS)
             try:
@@ -164,10 +161,10 @@ class Watchdog:
     def _excesses(self, cards: Iterable[Card], pods: PodsByUid) -> list[Excess]:
         """Largest first."""
         judged = (
-            Excess(pods[uid], card)
+            Excess(pods[uid], card, self._in_force[uid].quotas.get(card.device.uuid, 0))
             for card in cards
             for uid in card.by_pod
-            if uid and uid in self._audited and uid in pods and pods[uid].quotas
+            if uid and uid in self._in_force and uid in pods and pods[uid].portions
         )
         over = [each for each in judged if each.size > self._rules.margin]
         return sorted(over, key=lambda each: -each.size)
@@ -192,7 +189,7 @@ class Watchdog:
         return ""
 
     def _is_audited(self, excess: Excess) -> bool:
-        return self._rules.audit or self._audited.get(excess.key[0], True)
+        return self._rules.audit or self._in_force[excess.key[0]].audit
 
     def _outlook(self, excess: Excess) -> str:
         if self._rules.policy is not Policy.PROTECT or self._is_audited(excess):

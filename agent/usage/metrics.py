@@ -58,7 +58,7 @@ class UsageMetrics(Collector):
         for uuid, card in picture.cards.items():
             gpu = self._hardware.describe(card, ours)
             labels = [self._node, str(gpu.index), uuid, gpu.model]
-            booked = sum(each.quotas.get(uuid, 0) for each in ours.values())
+            booked = sum(it.portions[uuid].request for it in ours.values() if uuid in it.portions)
             gauges.add(labels, capacity_bytes=gpu.capacity, booked_bytes=booked)
             gauges.add(labels, healthy=int(not gpu.fault))
             if not card.problem:

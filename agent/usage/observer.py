@@ -12,25 +12,22 @@ from typing import NamedTuple
 from gpufence.agent.hardware.census import Card, Process
 from gpufence.agent.hardware.gpus import Hardware
 from gpufence.agent.hardware.procfs import living_program
-from gpufence.agent.history.backlog import Subject
-from gpufence.agent.history.owners import Owner
 from gpufence.agent.history.writer import History
 from gpufence.agent.node_pods import NodePods, read_node_pod
+from gpufence.agent.pods import Owner, Subject
 from gpufence.agent.quota.driver_limit import Hold
 from gpufence.agent.quota.enforcement import Enforcement, no_driver_limit
 from gpufence.agent.quota.ledgers import Ledgers, Reading
+from gpufence.agent.quota.reconciler import Reconciler
 from gpufence.agent.quota.sockets import Sockets
-from gpufence.agent.quota.store import PodStore
 from gpufence.agent.quota.watchdog import Rules, Watchdog
 from gpufence.agent.usage.refusals import RefusalEvents
 from gpufence.agent.usage.sampling import sample_of
-from gpufence.core.assignment import Assignment
 from gpufence.core.errors import GpufenceError
 from gpufence.core.stored import as_text
 from gpufence.core.usage_samples import PodSample, Template, Workload
 from gpufence.kube.client import Client
 from gpufence.kube.events import Events
-from gpufence.kube.resources import Object
 from gpufence.service.lifecycle import run_together
 
 log = logging.getLogger(__name__)
@@ -69,7 +66,7 @@ class Observer:
         *,
         hardware: Hardware,
         node_pods: NodePods,
-        store: PodStore,
+        reconciler: Reconciler,
         sockets: Sockets,
         spool: Path,
         rules: Rules,
@@ -84,10 +81,10 @@ class Observer:
         self._namespace = client.namespace
         self._hardware = hardware
         self._node_pods = node_pods
-        self._store = store
+        self._reconciler = reconciler
         self._sockets = sockets
         self._pace = pace
-        self._ledgers = Ledgers(store)
+        self._ledgers = Ledgers(reconciler.store)
         self._refusals = RefusalEvents(events)
 
     async def run(self) -> None:
@@ -95,25 +92,16 @@ class Observer:
             self._repeat(), self.history.run(), self.watchdog.run(), self.enforcement.run()
         )
 
-    def welcome(self, pod: Object, assignment: Assignment) -> None:
-        """Call once a pod has its folder. It may have ended before the next sample."""
-        node_pod = read_node_pod(pod, assignment)
-        self._node_pods.remember(node_pod)
-        self._sockets.open(self._store.folder(node_pod.subject.uid).socket_dir, node_pod.quotas)
-
     async def sample(self) -> None:
         began = time.monotonic()
         try:
             census = await self._hardware.census(with_utilization=True)
-        except GpufenceError as error:  # Upkeep reports it. Ledgers still have to be read.
+        except GpufenceError as error:  # The publisher reports it. Ledgers still have to be read.
             log.debug("no sample", extra={"error": error})
             census = []
         cards = {card.device.uuid: card for card in census}
         readings = await asyncio.to_thread(self._ledgers.read)
-        running = {uid: reading for uid, reading in readings.items() if not reading.final}
-        self._tend_sockets(running)
-        audited = {uid: reading.quota.audit for uid, reading in running.items()}
-        self.watchdog.look(census, audited, began)
+        self.watchdog.look(census, self._reconciler.in_force, began)
 
         answered = any(not card.problem for card in census)
         picture = Picture(time.time() if answered else self.picture.time, cards)
@@ -130,7 +118,7 @@ class Observer:
             if seen and not seen[1].finished and not uid.startswith(_PROGRAM):
                 picture.pods.append(seen)
         self.picture = picture
-        self.enforcement.keep_only(running)
+        self.enforcement.keep_only({uid for uid, each in readings.items() if not each.final})
         await self.history.commit()
         await asyncio.to_thread(self._ledgers.discard_final, set(self.history.backlogs))
 
@@ -144,8 +132,8 @@ class Observer:
     ) -> tuple[Subject, PodSample] | None:
         """Judges and records one pod or program. The sample has its highest figures so far."""
         node_pod = self._node_pods.recall(uid) if reading else self._node_pods.by_uid.get(uid)
-        if reading and not node_pod and (saved_pod := self._store.saved_pod_of_ended(uid)):
-            node_pod = read_node_pod(saved_pod)
+        if reading and reading.saved_pod and not node_pod:
+            node_pod = read_node_pod(reading.saved_pod)
         backlog = self.history.backlogs.get(uid)
         earlier = backlog.last if backlog else None
         if earlier and earlier.finished and (not reading or reading.final):
@@ -184,14 +172,6 @@ class Observer:
             except OSError as error:
                 log.warning("no sample", extra={"error": error})
             await asyncio.sleep(self._pace.sample_seconds)
-
-    def _tend_sockets(self, running: Mapping[str, Reading]) -> None:
-        for uid, reading in running.items():
-            try:
-                self._sockets.open(self._store.folder(uid).socket_dir, reading.uuids)
-            except OSError as error:
-                log.debug("no socket", extra={"pod": uid, "error": error})
-        self._sockets.keep_only({self._store.folder(uid).socket_dir for uid in self._store.uids()})
 
     def _by_subject(
         self, cards: Mapping[str, Card]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from prometheus_client import Counter
 
-from gpufence.agent.history.backlog import Subject
+from gpufence.agent.pods import Subject
 from gpufence.agent.quota.ledgers import Reading
 from gpufence.core import names, reasons
 from gpufence.core.quantity import humanize

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpufence.agent.hardware.census import Card, Process, total_used
-from gpufence.agent.history.backlog import Subject
+from gpufence.agent.pods import Subject
 from gpufence.agent.quota.ledgers import Reading
 from gpufence.core.usage_samples import GpuSample, PodSample
 from gpufence.shim.evidence import Observations

@@ -145,6 +145,6 @@ def _check_assignments(pods: Iterable[objects.Json]) -> None:
     for pod in pods:
         if (assignment := read_assignment(pod)) is None:
             raise RuntimeError(f"{pod['metadata']['name']} was given no GPU")
-        booked.update({portion.uuid: portion.memory for portion in assignment.portions})
+        booked.update({portion.uuid: portion.request for portion in assignment.portions})
     if max(booked.values()) > max(GPUS) * GIB:
         raise RuntimeError(f"{booked.most_common(1)[0][0]} is overbooked")

@@ -117,7 +117,7 @@ class Trial:
         _expect(not answer["NodeNames"], f"a pod of {memory} found room")
         cluster = self.extender.cluster
         waiting = cluster.pods[pod["metadata"]["uid"]]
-        reason = str(why_no_room(cluster, waiting.valid_request(), waiting.rules))
+        reason = str(why_no_room(cluster, waiting.valid_placer(), waiting.rules))
         _expect(reason.startswith(verdict), reason)
         await self._show("DELETED", pod)
 

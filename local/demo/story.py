@@ -8,11 +8,12 @@ from rich.console import Console
 
 from gpufence.core import names
 from gpufence.core.errors import GpufenceError, UserError
-from gpufence.core.gpu import Gpu, book
-from gpufence.core.placement import place
+from gpufence.core.gpu import Gpu
+from gpufence.core.placement.bookings import Bookings
+from gpufence.core.placement.placer import NoRoomError
+from gpufence.core.placement.reading import placer_for
 from gpufence.core.quantity import MIB, format_quantity, humanize
 from gpufence.core.raw import about, quoted
-from gpufence.core.refusal import NoRoomError, describe
 from gpufence.core.request import Request, read_request
 from gpufence.local.demo.admission import running_webhook
 from gpufence.local.demo.report import report
@@ -79,7 +80,9 @@ class _Story:
                     continue
                 if request := read_request(patched):
                     opted_out = "" if request.inject else "; it opted out, so no library holds it"
-                    self._tell(name, f"asks for {describe(request)}{_each_of(request)}{opted_out}")
+                    self._tell(
+                        name, f"asks for {request.on_each_gpu}{_each_of(request)}{opted_out}"
+                    )
                     admitted.append((name, patched, request))
                 else:
                     self._leave_out(name, "none", f"asks for no {names.MEMORY}")
@@ -93,22 +96,24 @@ class _Story:
             Gpu(each.uuid, each.index, each.model, each.total - each.reserved)
             for each in self._node.devices
         ]
-        placed = []
+        bookings, placed = Bookings(gpus), []
         for number, (name, pod, request) in enumerate(pods):
             try:
-                assignment = place(request, gpus)
+                booking = placer_for(request, request.containers).place(bookings)
             except NoRoomError as refusal:
                 free = humanize(sum(gpu.room for gpu in gpus))
                 self._leave_out(name, "pending", f"not placed, with {free} free in all: {refusal}")
                 continue
-            book(gpus, str(number), assignment)
+            bookings.book(str(number), booking)
+            assignment = booking.assignment
+            assert assignment, "every GPU here is ours to pick"
             self._tell(
                 name,
                 "GPU "
                 + " and ".join(str(gpu.index) for gpu in gpus if str(number) in gpu.portions),
             )
             with about(name):
-                plans = plan_processes(pod, request, assignment.portions[0].memory)
+                plans = plan_processes(pod, request, assignment.portions[0].request)
             placed.append((RunningPod(name, self._node, request, assignment), plans))
         return placed
 

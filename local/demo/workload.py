@@ -113,7 +113,7 @@ class RunningPod:
     processes: list[Process] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.limits = {portion.uuid: portion.memory for portion in self.assignment.portions}
+        self.limits = {portion.uuid: portion.request for portion in self.assignment.portions}
         self.folder = self.node.add_pod(self.limits)
 
     @contextlib.contextmanager

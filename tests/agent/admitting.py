@@ -1,20 +1,26 @@
 """The parts of an agent that admit pods and publish GPUs, which a test takes step by step."""
 
-from gpufence.agent.admission.admissions import Admissions
-from gpufence.agent.admission.allocator import Allocator
+import copy
+
+from gpufence.agent.admission.admission import Admission
+from gpufence.agent.admission.backend import Admitter
+from gpufence.agent.admission.by_gpufence import GpufenceBackend
+from gpufence.agent.admission.by_nvidia.backend import NvidiaBackend
 from gpufence.agent.admission.grants import Granter, Way
+from gpufence.agent.admission.kubelet.allocate import allocate
 from gpufence.agent.admission.offer import Offer
-from gpufence.agent.admission.ownership import Ownership
-from gpufence.agent.admission.pending import PendingQuotas
-from gpufence.agent.admission.upkeep import Upkeep
+from gpufence.agent.admission.publishing import Publisher
 from gpufence.agent.hardware.driver import DriverRoot
 from gpufence.agent.node_pods import NodePods
+from gpufence.agent.quota.reconciler import Reconciler
+from gpufence.agent.quota.sockets import Sockets
 from gpufence.agent.quota.store import PodStore
 from gpufence.core import names
 from gpufence.core.inventory import read_inventory
 from gpufence.shim.files import LIBRARY
 from gpufence.shim.folder import PodFolder
-from tests.agent.stand_ins import Api, bound_pod
+from tests.agent.stand_ins import bound_pod
+from tests.fake_api import FakeApi
 
 SHARED = names.NVIDIA_SHARED_GPU
 
@@ -29,7 +35,11 @@ def nvidia_pod(name, memory="1Gi", count=1, resource=SHARED, **more):
 
 class AdmittingAgent:
     def __init__(self, kubelet, hardware, folder):
-        self.api, self.kubelet, self.hardware, self._folder = Api(), kubelet, hardware, folder
+        self.api, self.kubelet, self.hardware, self._folder = FakeApi(), kubelet, hardware, folder
+        self.api.store({"metadata": {"name": "node", "labels": {}}, "status": {}}, "nodes")
+        self.api.store({"metadata": {"name": "team", "annotations": {}}}, "namespaces")
+        self.node, self.namespace = self.api.nodes["node"], self.api.namespaces["team"]
+        self.sockets = Sockets(hardware.processes)
         self.uuids = [device.uuid for device in hardware.devices]
         self.restart()
 
@@ -38,18 +48,23 @@ class AdmittingAgent:
         api, kubelet_dir, driver = self.api, self.kubelet.folder, self._folder / "driver"
         self.store = PodStore(self._folder / "state", LIBRARY)
         self.node_pods = NodePods(api, "node")
-        admissions = Admissions(api, "node", kubelet_dir, self.store)
-        offer = Offer(self.hardware, Ownership(kubelet_dir), way, lambda: api.node)
-        self.pending = PendingQuotas(admissions, self.hardware, api)
+        self.reconciler = Reconciler(self.store, self.node_pods, self.sockets, api)
+        admitter = Admitter(api, "node", self.reconciler)
         granter = Granter(way, DriverRoot(driver, driver), self._folder)
-        self.allocator = Allocator(admissions, offer, granter, self.pending.wake)
-        self.upkeep = Upkeep(self.allocator, self.node_pods, api)
+        nvidia = NvidiaBackend(
+            admitter, self.hardware, self.node_pods, api, kubelet_dir, granter.extras
+        )
+        backends = nvidia, GpufenceBackend(admitter, self.hardware, granter)
+        offer = Offer(self.hardware, backends, lambda: copy.deepcopy(self.node))
+        self.pending = nvidia.pending
+        self.admission = Admission(admitter, offer, self.node_pods)
+        self.publisher = Publisher(admitter, offer, self.node_pods, api)
 
     async def admit(self, pod):
-        self.api.pods += [] if pod in self.api.pods else [pod]
+        self.api.pods[pod["metadata"]["name"]] = pod
         self.kubelet.admitting = [pod["metadata"]["name"]]
         try:
-            return await self.allocator.allocate()
+            return await allocate(self.kubelet.folder, self.admission)
         finally:
             self.kubelet.admitting = []
 
@@ -66,5 +81,6 @@ class AdmittingAgent:
     async def round(self):
         """The GPUs that the Node then shows."""
         await self.node_pods.cache._list()
-        await self.upkeep.publish()
-        return read_inventory(self.api.node)
+        await self.reconciler.reconcile()
+        await self.publisher.publish()
+        return read_inventory(self.node)

@@ -56,7 +56,9 @@ def start_hardware(tmp_path, in_background):
 
 @pytest.fixture
 async def agent(kubelet, machine, start_hardware, tmp_path):
-    return AdmittingAgent(kubelet, await start_hardware(), tmp_path)
+    admitting = AdmittingAgent(kubelet, await start_hardware(), tmp_path)
+    async with contextlib.aclosing(admitting.sockets):
+        yield admitting
 
 
 @pytest.fixture

@@ -5,28 +5,30 @@ import contextlib
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 from gpufence.agent.hardware import census
 from gpufence.agent.hardware.cgroups import Place
 from gpufence.agent.history import writer
-from gpufence.agent.node_pods import NodePods
+from gpufence.agent.node_pods import NodePods, read_node_pod
 from gpufence.agent.quota import ledgers
 from gpufence.agent.quota.enforcement import no_driver_limit
-from gpufence.agent.quota.outline import pod_to_save
-from gpufence.agent.quota.sockets import Sockets
-from gpufence.agent.quota.store import PodStore
+from gpufence.agent.quota.reconciler import Reconciler
+from gpufence.agent.quota.sockets import Sockets, listen
+from gpufence.agent.quota.store import PodStore, pod_to_save
 from gpufence.agent.quota.watchdog import Rules
 from gpufence.agent.usage import observer, refusals
 from gpufence.agent.usage.observer import Observer, Pace
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
+from gpufence.core.placement.reading import read_booking
 from gpufence.core.quantity import MIB
 from gpufence.kube.errors import KubeError
 from gpufence.shim.files import LIBRARY
 from gpufence.shim.quota import GpuQuota, Quota
-from tests.agent.flaky_api import FlakyApi
 from tests.agent.stand_ins import bound_pod
+from tests.fake_api import FakeApi
 from toolchain.zig import ROOT
 
 NOON = 1_767_268_800
@@ -63,28 +65,31 @@ class Program:
 class ObservedNode:
     def __init__(self, machine, hardware, state, monkeypatch):
         self.machine, self.hardware, self.state = machine, hardware, state
-        self.api = FlakyApi()
+        self.api = FakeApi()
         self.now = NOON
         self.places = {}
+        self._limits = {}
         self.sockets = None
         self._cleanup = contextlib.ExitStack()
         clock = SimpleNamespace(time=lambda: self.now, monotonic=lambda: self.now, thread_time=int)
         for module in (writer, ledgers, observer, refusals):
             monkeypatch.setattr(module, "time", clock)
         monkeypatch.setattr(census, "place_of", self.places.get)
+        monkeypatch.setattr("gpufence.agent.node_pods.read_booking", self._read_booking)
 
     async def start_agent(self, hold_on=no_driver_limit, **rules):
         """In place of the last one, which gets no chance to clean up."""
         await self._stop_agent()
         self.store = PodStore(self.state, LIBRARY)
         self.node_pods, self.sockets = NodePods(self.api, "node"), Sockets(self.hardware.processes)
+        self.reconciler = Reconciler(self.store, self.node_pods, self.sockets, self.api)
         self.observer = Observer(
             self.api,
             "node",
             self.api,
             hardware=self.hardware,
             node_pods=self.node_pods,
-            store=self.store,
+            reconciler=self.reconciler,
             sockets=self.sockets,
             spool=self.state / "history.json",
             rules=Rules(**rules),
@@ -109,14 +114,31 @@ class ObservedNode:
         if quota and admitted:
             limit = GpuQuota(uuid, quota * MIB, self.machine.context_size)
             self.store.create(f"uid-{name}", Quota((limit,), audit), pod_to_save(pod, assignment))
-            self.observer.welcome(pod, assignment)
+            self.node_pods.remember(read_node_pod(pod, assignment))
+            sockets = self.store.folder(f"uid-{name}").socket_dir
+            self.sockets.serve(sockets, listen(sockets), [uuid])
         return self.store.folder(f"uid-{name}")
+
+    async def set_limit(self, name, mebibytes):
+        """In the agent's record of the pod. No annotation asks for a limit yet."""
+        self._limits[name] = mebibytes * MIB
+        self.api.store(self.api.pods[name])
+        await self.node_pods.cache._list()
+        await self.reconciler.reconcile()
+
+    def _read_booking(self, pod):
+        booking, limit = read_booking(pod), self._limits.get(pod["metadata"]["name"])
+        if not limit:
+            return booking
+        [portion] = booking.assignment.portions
+        limited = replace(portion, borrowable=limit - portion.request)
+        return replace(booking, assignment=Assignment((limited,)))
 
     def end_pod(self, name, phase=None):
         """With no `phase`, it is deleted."""
         pod = self.api.pods.pop(name)
         if phase:
-            self.api.ended[name] = pod | {"status": pod["status"] | {"phase": phase}}
+            self.api.pods[name] = pod | {"status": pod["status"] | {"phase": phase}}
         self.store.keep_only(self.store.uids() - {f"uid-{name}"})
 
     async def run(self, pod, mebibytes, *, library=True, gpu=0):
@@ -150,6 +172,7 @@ class ObservedNode:
             with contextlib.suppress(KubeError):
                 if watch:
                     await self.node_pods.cache._list()
+            await self.reconciler.reconcile()
             await self.observer.sample()
             await asyncio.sleep(0)
             for work in (self.observer.history.write, self._let_the_watchdog_act):

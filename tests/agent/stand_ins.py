@@ -1,15 +1,17 @@
-"""A kubelet and an API that can be put in states which the real ones pass through too quickly."""
+"""A kubelet that can be put in states which the real one passes through too quickly."""
 
 import asyncio
 import contextlib
-import copy
 import os
 import subprocess
 import sys
 
 import grpc
 
-from gpufence.agent.admission import protocol
+from gpufence.agent.admission.kubelet import device_plugin_pb2 as plugin_api
+from gpufence.agent.admission.kubelet import device_plugin_pb2_grpc as plugin_services
+from gpufence.agent.admission.kubelet import pod_resources_pb2 as resources_api
+from gpufence.agent.admission.kubelet import pod_resources_pb2_grpc as resources_services
 from gpufence.core import names
 
 HOLD = """
@@ -52,46 +54,12 @@ def bound_pod(name, memory="1Gi", annotations=None, nvidia=None, **status):
     metadata |= {"creationTimestamp": "2026-01-01T00:00:00Z", "resourceVersion": "1"}
     return {
         "metadata": metadata | {"annotations": annotations or {}},
-        "spec": {"containers": [{"name": "main", "resources": {"limits": limits}}]},
+        "spec": {
+            "nodeName": "node",
+            "containers": [{"name": "main", "resources": {"limits": limits}}],
+        },
         "status": status,
     }
-
-
-class Api:
-    def __init__(self):
-        self.pods = []
-        self.namespace = {"metadata": {}}
-        self.node = {"metadata": {"name": "node", "uid": "uid-node", "labels": {}}, "status": {}}
-        self.failures = []
-        self.events = []
-
-    def told(self, reason):
-        return {name: message for name, why, message in self.events if why == reason}
-
-    def post(self, about, reason, message, warning=False):
-        self.events.append((about["metadata"]["name"], reason, message))
-
-    async def pages(self, resource, namespace=None, labels=None, fields=""):
-        for pod in self.pods:  # Tests change pods in place.
-            pod["metadata"]["resourceVersion"] += "1"
-        yield {"metadata": {"resourceVersion": "1"}, "items": copy.deepcopy(self.pods)}
-
-    async def list(self, resource, fields):
-        if self.failures:
-            raise self.failures.pop()
-        return self.pods
-
-    async def get(self, resource, name):
-        return self.namespace
-
-    async def patch(self, resource, name, namespace=None, *, changes, subresource):
-        if resource.kind == "Node":
-            metadata, status = self.node["metadata"] | changes["metadata"], self.node["status"]
-            amounts = {key: status.get(key, {}) | new for key, new in changes["status"].items()}
-            self.node = {"metadata": metadata, "status": status | amounts}
-            return
-        (pod,) = (pod for pod in self.pods if pod["metadata"]["uid"] == changes["metadata"]["uid"])
-        pod["metadata"]["annotations"] |= changes["metadata"]["annotations"]
 
 
 class Kubelet:
@@ -110,17 +78,9 @@ class Kubelet:
     async def start(self):
         for socket in (self.folder / "device-plugins").iterdir():
             socket.unlink()
-        handler = grpc.unary_unary_rpc_method_handler
-        register = handler(self._register, protocol.RegisterRequest.FromString, protocol.serialize)
-        services = {
-            "v1beta1.Registration": {"Register": register},
-            "v1.PodResourcesLister": {
-                "List": handler(self._list, None, protocol.serialize),
-                "GetAllocatableResources": handler(self._allocatable, None, protocol.serialize),
-            },
-        }
-        handlers = [grpc.method_handlers_generic_handler(*each) for each in services.items()]
-        self._server = grpc.aio.server(handlers=handlers)
+        self._server = grpc.aio.server()
+        plugin_services.add_RegistrationServicer_to_server(self, self._server)
+        resources_services.add_PodResourcesListerServicer_to_server(self, self._server)
         for name in ("device-plugins", "pod-resources"):
             self._server.add_insecure_port(f"unix:{self.folder}/{name}/kubelet.sock")
         await self._server.start()
@@ -131,16 +91,12 @@ class Kubelet:
             await self._channels.pop().close()
 
     async def allocate(self):
-        method = f"/{protocol.PLUGIN_SERVICE}/Allocate"
-        call = self._channels[-1].unary_unary(
-            method, protocol.serialize, protocol.AllocateResponse.FromString
-        )
-        (response,) = (
-            await call(protocol.AllocateRequest(container_requests=[{}]))
-        ).container_responses
+        plugin = plugin_services.DevicePluginStub(self._channels[-1])
+        reply = await plugin.Allocate(plugin_api.AllocateRequest(container_requests=[{}]))
+        (response,) = reply.container_responses
         return response
 
-    async def _register(self, request, context):
+    async def Register(self, request, context):
         if self.refusals:
             self.refusals -= 1
             await context.abort(grpc.StatusCode.UNKNOWN, "not now")
@@ -148,13 +104,12 @@ class Kubelet:
         self._channels.append(
             grpc.aio.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)])
         )
-        self._watch = self._channels[-1].unary_stream(f"/{protocol.PLUGIN_SERVICE}/ListAndWatch")(
-            b""
-        )
-        self.device_lists.append(protocol.ListAndWatchResponse.FromString(await self._watch.read()))
-        return protocol.Empty()
+        plugin = plugin_services.DevicePluginStub(self._channels[-1])
+        self._watch = plugin.ListAndWatch(plugin_api.Empty())
+        self.device_lists.append(await self._watch.read())
+        return plugin_api.Empty()
 
-    async def _list(self, request, context):
+    async def List(self, request, context):
         if self.throttled_calls:
             self.throttled_calls -= 1
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
@@ -163,10 +118,10 @@ class Kubelet:
             share = {} if name in self.admitting else {names.SHARE: ["0"]}
             container = {"name": "main", "devices": _devices(share | self.given.get(name, {}))}
             listed.append({"namespace": "team", "name": name, "containers": [container]})
-        return protocol.ListPodResourcesResponse(pod_resources=listed)
+        return resources_api.ListPodResourcesResponse(pod_resources=listed)
 
-    async def _allocatable(self, request, context):
-        return protocol.AllocatableResourcesResponse(devices=_devices(self.healthy))
+    async def GetAllocatableResources(self, request, context):
+        return resources_api.AllocatableResourcesResponse(devices=_devices(self.healthy))
 
 
 def _devices(ids):

@@ -152,7 +152,6 @@ async def test_a_crash_loop_is_recorded_and_lowers_nothing(node):
     assert outcome(await advice(node, min_days=0))[0] == "lower"
     for count in range(1, 4):
         node.api.pods["w-1"]["status"]["containerStatuses"][0]["restartCount"] = count
-        node.api.pods["w-1"]["metadata"]["resourceVersion"] += "1"
         await node.pass_time(300, step=15)
     row = await advice(node, min_days=0)
     assert (row["restarts"], outcome(row)) == (3, ("keep", 7168, None))

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from gpufence.agent.admission.edits import mounts_of
 from gpufence.agent.hardware import census
 from gpufence.agent.hardware.cgroups import Place
 from gpufence.agent.quota.store import PodStore
@@ -48,18 +49,18 @@ async def test_only_the_ledger_is_writable_and_the_quota_is_the_assignment(
     assert folder_of(answer).read_quota() == Quota((GpuQuota(uuid, 4 * GIB, 400 * MIB),))
 
 
-async def test_a_second_call_for_a_pod_changes_nothing(admit, assigned, api):
+async def test_a_second_call_for_a_pod_changes_nothing(admit, assigned, agent):
     pod = assigned("a", 12)
     first = await admit(pod)
     ledger = folder_of(first).ledger_path.stat().st_ino
-    api.namespace = {"metadata": {"annotations": {names.MODE: "audit"}}}
+    agent.namespace["metadata"]["annotations"][names.MODE] = "audit"
     assert await admit(pod) == first
     assert folder_of(first).ledger_path.stat().st_ino == ledger
     assert not folder_of(first).read_quota().audit
 
 
 async def test_of_two_pods_given_the_same_memory_the_first_admitted_keeps_it(admit, assigned, api):
-    api.pods = [second := assigned("second", 10), first := assigned("first", 10)]
+    api.set_pods(second := assigned("second", 10), first := assigned("first", 10))
     await admit(first)
     with pytest.raises(UserError, match="has 6Gi of 16Gi free"):
         await admit(second)
@@ -68,7 +69,7 @@ async def test_of_two_pods_given_the_same_memory_the_first_admitted_keeps_it(adm
 
 
 async def test_a_running_pod_counts_even_if_its_folder_is_gone(admit, assigned, api):
-    api.pods = [assigned("running", 10, startTime="2026-01-01T00:00:00Z")]
+    api.set_pods(assigned("running", 10, startTime="2026-01-01T00:00:00Z"))
     with pytest.raises(UserError, match="has 6Gi of 16Gi free"):
         await admit(assigned("new", 10))
 
@@ -76,7 +77,7 @@ async def test_a_running_pod_counts_even_if_its_folder_is_gone(admit, assigned, 
 async def test_a_pod_with_no_assignment_leaves_room_for_those_on_their_way(
     admit, assigned, api, machine
 ):
-    api.pods = [assigned("coming", 10)]
+    api.set_pods(assigned("coming", 10))
     await admit(pod := bound_pod("named", "10Gi", {names.POLICY: "binpack"}))
     assert read_assignment(pod) == Assignment((Portion(machine.gpus[1].uuid, 10 * GIB),))
 
@@ -87,7 +88,7 @@ async def test_an_assignment_larger_than_the_request_is_refused(admit, assigned)
 
 
 async def test_a_neighbours_unreadable_assignment_stops_nobody(admit, assigned, api):
-    api.pods = [broken := bound_pod("broken", annotations={names.ASSIGNMENT: "{"})]
+    api.set_pods(broken := bound_pod("broken", annotations={names.ASSIGNMENT: "{"}))
     await admit(assigned("sound", 1))
     with pytest.raises(UserError, match="not JSON"):
         await admit(broken)
@@ -110,11 +111,11 @@ async def test_a_deleted_pods_survivors_are_waited_for_and_other_foreign_use_is_
     admit, assigned, api, machine, monkeypatch
 ):
     await admit(assigned("deleted", 12))
-    api.pods = []
+    api.set_pods()
     with holding(machine, 10 * GIB):
         with pytest.raises(UserError, match="is foreign use"):
             await admit(assigned("refused", 12))
-        api.pods = []
+        api.set_pods()
         monkeypatch.setattr(census, "place_of", lambda pid: Place("uid-deleted", ""))
         waiting = asyncio.create_task(admit(assigned("waiter", 12)))
         assert not (await asyncio.wait([waiting], timeout=0.2))[0]
@@ -127,8 +128,8 @@ async def test_a_sweep_removes_the_folders_of_ended_pods_only(admit, assigned, a
         await admit(pod)
     pods[0]["metadata"]["annotations"][names.ASSIGNMENT] = '{"version":2}'  # As after a rollback.
     pods[1]["status"]["phase"] = "Failed"
-    api.pods = pods[:2]
-    await agent.allocator.sweep()
+    api.set_pods(*pods[:2])
+    await agent.admission.release()
     assert agent.store.uids() == {"uid-lives"}
 
 
@@ -137,7 +138,9 @@ def test_an_upgrade_leaves_a_running_pod_the_library_that_it_started_with(tmp_pa
         (tmp_path / release).write_text(f"\x7fELF {release}")
         store = PodStore(tmp_path / "state", tmp_path / release)
         store.create(release, Quota((GpuQuota("GPU-a", GIB, 0),)), b"{}")
-    libraries = (folder_of(store.mounts(uid)).path / "libgpufence.so" for uid in ("old", "new"))
+    libraries = (
+        folder_of(mounts_of(store.folder(uid))).path / "libgpufence.so" for uid in ("old", "new")
+    )
     assert [path.read_text()[-3:] for path in libraries] == ["old", "new"]
 
 

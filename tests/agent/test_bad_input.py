@@ -89,13 +89,13 @@ async def test_odd_pods_are_admitted_or_refused_in_words_and_stop_no_other(agent
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     for number, spoil in enumerate(SPOILERS):
         spoil(pod := bound_pod(f"odd-{number}", "8Mi"))
-        agent.api.pods = [pod]
+        agent.api.set_pods(pod)
         try:
             assert (await agent.admit(pod)).variables
         except UserError as error:
             assert "\n" not in str(error)
-    agent.api.pods = [bound_pod(f"odd-{number}", "8Mi") for number in range(len(SPOILERS))]
-    for pod, spoil in zip(agent.api.pods, SPOILERS, strict=True):
+    agent.api.set_pods(*(bound_pod(f"odd-{number}", "8Mi") for number in range(len(SPOILERS))))
+    for pod, spoil in zip(agent.api.pods.values(), SPOILERS, strict=True):
         spoil(pod)
     await agent.admit(bound_pod("ours"))
     agent.time_slice(*agent.uuids)
@@ -105,11 +105,11 @@ async def test_odd_pods_are_admitted_or_refused_in_words_and_stop_no_other(agent
 
 async def test_an_assignment_on_a_pod_with_no_share_books_nothing(agent):
     claim = Assignment(tuple(Portion(uuid, 20 * GIB) for uuid in agent.uuids)).encode()
-    agent.api.pods = [idle := bound_pod("idle", annotations={names.ASSIGNMENT: claim})]
+    agent.api.set_pods(idle := bound_pod("idle", annotations={names.ASSIGNMENT: claim}))
     idle["spec"]["containers"][0]["resources"] = {}
     await agent.admit(bound_pod("ours", "16Gi"))
     await agent.round()
-    assert agent.api.node["status"]["capacity"] == {names.MEMORY: "32Gi"}
+    assert agent.node["status"]["capacity"] == {names.MEMORY: "32Gi"}
 
 
 @pytest.mark.parametrize("key", ["annotations", "labels"])
@@ -119,8 +119,8 @@ async def test_junk_on_the_node_is_passed_over_and_the_inventory_written_anew(ag
     await agent.start_on(nvidia_pod("a"), f"{agent.uuids[0]}::0")
     for text in (*TEXTS, '{"version":2}', '{"version":1,"gpus":[{"uuid":"a","nvidiaOwned":7}]}'):
         junk = dict.fromkeys(ours, text if key == "annotations" else text[:63])
-        agent.api.node["metadata"][key] = junk | {"nvidia.com/gpu.sharing-strategy": "mps"}
-        agent.api.node["status"] = {"allocatable": {SHARED: "8"}}
+        agent.node["metadata"][key] = junk | {"nvidia.com/gpu.sharing-strategy": "mps"}
+        agent.node["status"] = {"allocatable": {SHARED: "8"}}
         agent.restart()
         assert [gpu.uuid for gpu in await agent.round()] == agent.uuids
 

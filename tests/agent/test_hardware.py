@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pynvml
 import pytest
 
-from gpufence.agent.admission.publisher import node_changes, withdrawn
+from gpufence.agent.admission.publishing import node_changes
 from gpufence.agent.hardware import census
 from gpufence.agent.hardware import gpus as module
 from gpufence.agent.hardware.cgroups import Place
@@ -10,6 +12,7 @@ from gpufence.agent.hardware.saved import SavedFigures
 from gpufence.core import names
 from gpufence.core.errors import UnavailableError
 from gpufence.core.gpu import Gpu
+from gpufence.core.inventory import published
 from gpufence.core.quantity import GIB, MIB
 from gpufence.sim.machine import Machine
 from tests.agent.stand_ins import eventually, holding
@@ -210,4 +213,7 @@ def test_the_nodes_total_never_falls_below_what_pods_hold():
     assert node["status"]["capacity"] == {names.MEMORY: "32Gi"}
     assert node_changes(node, two, promised=20 * GIB) is None
     assert node_changes(node, two[:1], 20 * GIB)["status"]["allocatable"] == {names.MEMORY: "20Gi"}
-    assert node_changes(node, withdrawn(node, "stopped"), 0)["status"] == node["status"]
+    assert (
+        node_changes(node, [replace(gpu, fault="stopped") for gpu in published(node)], 0)["status"]
+        == node["status"]
+    )

@@ -9,23 +9,22 @@ from types import SimpleNamespace
 import pytest
 
 from gpufence.agent.history import writer as module
-from gpufence.agent.history.backlog import Subject
-from gpufence.agent.history.owners import Owner
 from gpufence.agent.history.spool import load_backlogs
 from gpufence.agent.history.writer import History
+from gpufence.agent.pods import Owner, Subject
 from gpufence.core import reasons
 from gpufence.core.quantity import GIB, MIB
 from gpufence.core.usage_samples import GpuSample, PodSample, Template, Totals, Workload
 from gpufence.kube.errors import KubeError, UnreachableError
-from tests.agent.flaky_api import FlakyApi
 from tests.agent.observed import NOON
+from tests.fake_api import FakeApi
 
 JOB = Owner(Workload("batch/v1", "Job", "job"))
 
 
 class Rig:
     def __init__(self, spool):
-        self.api, self.spool, self.now = FlakyApi(), spool, NOON
+        self.api, self.spool, self.now = FakeApi(), spool, NOON
         self.restart()
 
     def restart(self):
@@ -125,10 +124,7 @@ async def test_writes_in_an_hour(rig, restless, writes):
 
 
 async def test_an_owner_that_cannot_be_looked_up_holds_up_no_other_pod(rig):
-    async def call(method, path):
-        raise UnreachableError("timed out")
-
-    rig.api.transport = SimpleNamespace(call=call)
+    rig.api.failing[None] = UnreachableError("timed out")  # The discovery of any group.
     owner = Owner(Workload("broken.example/v1", "Thing", "thing"), "uid")
     sample = PodSample("stuck", "stuck", rig.now, (), finished=True)
     rig.history.add(Subject("stuck", "stuck", "team", owner, Template()), sample)

@@ -1,6 +1,6 @@
 import pytest
 
-from gpufence.agent.admission.identity import pod_being_admitted
+from gpufence.agent.admission.kubelet.allocate import pod_being_admitted
 from gpufence.agent.admission.retry import NotYetError
 from gpufence.agent.hardware.cgroups import place_in
 from gpufence.core import names

@@ -59,6 +59,6 @@ async def test_a_quota_larger_than_the_instance_is_refused_or_cut_to_it(agent):
     await agent.start_on(
         pod := nvidia_pod("cut", "15Gi", resource=MIG), agent.uuids[1], resource=MIG
     )
-    assert [each.memory for each in read_assignment(pod).portions] == [10 * GIB]
+    assert [each.request for each in read_assignment(pod).portions] == [10 * GIB]
     await agent.round()
-    assert "more than the MIG instance" in agent.api.told(reasons.TOO_LARGE)["cut"]
+    assert "more than the MIG instance" in dict(agent.api.told(reasons.TOO_LARGE))["cut"]

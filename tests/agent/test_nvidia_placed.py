@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpufence.agent.admission import pending
-from gpufence.agent.admission.device_ids import uuids_by_id
+from gpufence.agent.admission.by_nvidia import pending
+from gpufence.agent.admission.by_nvidia.ownership import uuids_by_id
 from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.core import names, reasons
 from gpufence.core.assignment import Assignment, Portion, read_assignment
@@ -39,11 +39,12 @@ async def test_the_answer_grants_no_gpu_and_the_quota_follows_nvidias_choice(age
 
 
 async def test_a_new_agent_completes_the_quota_through_passing_faults(agent, in_background):
-    agent.api.namespace = {"metadata": {"annotations": {names.MODE: "audit"}}}
+    agent.namespace["metadata"]["annotations"][names.MODE] = "audit"
     folder = folder_of(await agent.admit(nvidia_pod("a")))
     agent.kubelet.given["a"] = {SHARED: [f"{agent.uuids[0]}::0"]}
     agent.restart()
     agent.kubelet.throttled_calls, agent.api.failures = 1, [UnreachableError("cut")]
+    await agent.reconciler.reconcile()
     in_background(agent.pending.run())
     await eventually(lambda: not folder.is_pending)
     assert folder.read_quota().audit
@@ -55,7 +56,7 @@ async def test_a_new_agent_completes_the_quota_through_passing_faults(agent, in_
 
 async def test_a_namesakes_devices_never_complete_a_deleted_pods_quota(agent):
     folder = folder_of(await agent.admit(nvidia_pod("a")))
-    agent.api.pods = [namesake := nvidia_pod("a")]
+    agent.api.set_pods(namesake := nvidia_pod("a"))
     namesake["metadata"]["uid"] = "uid-namesake"
     agent.kubelet.given["a"] = {SHARED: [f"{agent.uuids[0]}::0"]}
     await agent.pending.complete()
@@ -99,14 +100,14 @@ async def test_a_resource_that_no_plugin_offers_is_refused(agent):
 async def test_an_overbooked_gpu_is_told_once_to_its_pods_and_the_node(agent):
     for number, name in enumerate("ab"):
         await agent.round()
-        assert not agent.api.told(reasons.OVERBOOKED)
+        assert not dict(agent.api.told(reasons.OVERBOOKED))
         await agent.start_on(nvidia_pod(name, "10Gi"), f"{agent.uuids[0]}::{number}")
     await agent.start_on(nvidia_pod("elsewhere"), f"{agent.uuids[1]}::0")
     for _ in range(2):
         await agent.round()
     told = [name for name, reason, _ in agent.api.events if reason == reasons.OVERBOOKED]
     assert sorted(told) == ["a", "b", "node"]
-    assert "quotas of 20Gi on it (team/a, team/b)" in agent.api.told(reasons.OVERBOOKED)["a"]
+    assert "quotas of 20Gi on it (team/a, team/b)" in dict(agent.api.told(reasons.OVERBOOKED))["a"]
 
 
 async def test_two_replicas_of_one_card_give_a_quota_no_larger_than_the_card(agent):
@@ -114,7 +115,7 @@ async def test_two_replicas_of_one_card_give_a_quota_no_larger_than_the_card(age
     folder = await agent.start_on(nvidia_pod("wide", "20Gi", count=2), *replicas)
     assert [gpu.request for gpu in folder.read_quota().gpus] == [16 * GIB]
     await agent.round()
-    assert "its quota on GPU 0 is 16Gi" in agent.api.told(reasons.TOO_LARGE)["wide"]
+    assert "its quota on GPU 0 is 16Gi" in dict(agent.api.told(reasons.TOO_LARGE))["wide"]
 
 
 @pytest.mark.parametrize(
@@ -123,11 +124,11 @@ async def test_two_replicas_of_one_card_give_a_quota_no_larger_than_the_card(age
 )
 async def test_a_quota_past_the_mps_limit_is_told(agent, strategy, replicas, told):
     labels = {"nvidia.com/gpu.sharing-strategy": strategy, "nvidia.com/gpu.replicas": replicas}
-    agent.api.node["metadata"]["labels"] = labels
+    agent.node["metadata"]["labels"] = labels
     await agent.start_on(nvidia_pod("within", "4Gi"), f"{agent.uuids[0]}::0")
     await agent.start_on(nvidia_pod("over", "5Gi"), f"{agent.uuids[0]}::1")
     await agent.round()
-    messages = agent.api.told(reasons.TOO_LARGE)
+    messages = dict(agent.api.told(reasons.TOO_LARGE))
     assert list(messages) == told
     assert all("anything past 4Gi" in message for message in messages.values())
 
@@ -135,13 +136,15 @@ async def test_a_quota_past_the_mps_limit_is_told(agent, strategy, replicas, tol
 async def test_a_pod_that_started_before_any_agent_is_told_that_it_has_no_quota(agent):
     started = {"containerStatuses": [{"name": "main", "containerID": "containerd://c1"}]}
     await agent.admit(nvidia_pod("pending", **started))
-    agent.api.pods += [nvidia_pod("early", **started), nvidia_pod("coming")]
+    agent.api.set_pods(
+        *agent.api.pods.values(), nvidia_pod("early", **started), nvidia_pod("coming")
+    )
     await agent.round()
-    assert list(agent.api.told(reasons.NOT_ENFORCED)) == ["early"]
+    assert list(dict(agent.api.told(reasons.NOT_ENFORCED))) == ["early"]
 
 
 async def test_the_nodes_total_covers_a_pending_pod_though_its_gpu_is_gone(agent):
     await agent.admit(nvidia_pod("wide", "20Gi", count=2))
     await agent.node_pods.cache._list()
-    await agent.upkeep._write(agent.api.node, (await agent.hardware.survey(())).gpus[:1])
-    assert agent.api.node["status"]["capacity"][names.MEMORY] == "20Gi"
+    await agent.publisher._write(agent.node, (await agent.hardware.survey(())).gpus[:1])
+    assert agent.node["status"]["capacity"][names.MEMORY] == "20Gi"

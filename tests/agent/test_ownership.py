@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpufence.agent.admission import ownership
-from gpufence.agent.admission.ownership import SILENCE_SECONDS, Ownership
+from gpufence.agent.admission.by_nvidia import ownership
+from gpufence.agent.admission.by_nvidia.ownership import SILENCE_SECONDS, Ownership
 from gpufence.core import names, reasons
 from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu
@@ -35,7 +35,7 @@ def serving(kubelet, name="nvidia-gpu.shared.sock"):
 
 
 def node(labels=None, was_nvidias=None, **status):
-    gpus = [Gpu("GPU-a", 0, "L4", 1, nvidia_owned=bool(was_nvidias))]
+    gpus = [Gpu("GPU-a", 0, "L4", 1, owner=names.NVIDIA_PLUGIN if was_nvidias else "")]
     annotations = {} if was_nvidias is None else {names.INVENTORY: encode_inventory(gpus)}
     return {"metadata": {"labels": labels, "annotations": annotations}, "status": status}
 
@@ -80,19 +80,19 @@ async def test_a_socket_counts_only_while_a_gpu_plugin_listens(kubelet, name, is
 async def test_a_plugin_that_comes_late_closes_the_node_and_running_pods_are_told(agent, kubelet):
     answer = await agent.admit(early := bound_pod("early", "4Gi"))
     await agent.round()
-    total = agent.api.node["status"]["capacity"]
+    total = dict(agent.node["status"]["capacity"])
     with serving(kubelet):
         with pytest.raises(UserError, match=r"owns this node's GPUs .* Ask for nvidia\.com/gpu"):
             await agent.admit(bound_pod("late"))
         agent.time_slice(agent.uuids[0])
         gpus = await agent.round()
-    assert [(gpu.nvidia_owned, gpu.nvidia_resource, bool(gpu.fault)) for gpu in gpus] == [
-        (True, SHARED, False),
-        (True, "", True),
+    assert [(gpu.owner, gpu.resource, bool(gpu.fault)) for gpu in gpus] == [
+        (names.NVIDIA_PLUGIN, SHARED, False),
+        (names.NVIDIA_PLUGIN, "", True),
     ]
-    assert agent.api.told(reasons.OWNER_CLASH).keys() == {"early", "node"}
-    assert "it runs here" in agent.api.told(reasons.OWNER_CHANGED)["node"]
-    assert agent.api.node["status"]["capacity"] == total
+    assert dict(agent.api.told(reasons.OWNER_CLASH)).keys() == {"early", "node"}
+    assert "it runs here" in dict(agent.api.told(reasons.OWNER_CHANGED))["node"]
+    assert agent.node["status"]["capacity"] == total
     assert await agent.admit(early) == answer
     assert folder_of(answer).read_quota().gpus
 
@@ -103,11 +103,12 @@ async def test_the_gpus_come_back_only_after_the_silence_and_the_last_of_its_pod
     await agent.round()
     agent.kubelet.healthy = {}
     agent.restart()
-    for clock.now, agent.api.pods in ((0, []), (SILENCE_SECONDS, [pod])):
-        assert {gpu.nvidia_resource for gpu in await agent.round()} == {SHARED}
-    agent.api.pods = []
-    assert not any(gpu.nvidia_owned for gpu in await agent.round())
-    assert "is gone" in agent.api.told(reasons.OWNER_CHANGED)["node"]
+    for clock.now, pods in ((0, []), (SILENCE_SECONDS, [pod])):
+        agent.api.set_pods(*pods)
+        assert {gpu.resource for gpu in await agent.round()} == {SHARED}
+    agent.api.set_pods()
+    assert not any(gpu.owner for gpu in await agent.round())
+    assert "is gone" in dict(agent.api.told(reasons.OWNER_CHANGED))["node"]
     await agent.admit(bound_pod("ours"))
 
 
@@ -119,5 +120,5 @@ def test_a_label_that_ended_the_wait_may_be_taken_off_again(tmp_path):
 
 
 async def test_a_pod_that_only_names_nvidias_resource_does_not_take_the_node(agent):
-    agent.api.pods = [nvidia_pod("stray")]
-    assert not any(gpu.nvidia_owned for gpu in await agent.round())
+    agent.api.set_pods(nvidia_pod("stray"))
+    assert not any(gpu.owner for gpu in await agent.round())

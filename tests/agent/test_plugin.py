@@ -3,9 +3,9 @@ import asyncio
 import grpc
 import pytest
 
-from gpufence.agent.admission import plugin
 from gpufence.agent.admission.edits import ContainerEdits
-from gpufence.agent.admission.plugin import DevicePlugin
+from gpufence.agent.admission.kubelet import plugin
+from gpufence.agent.admission.kubelet.plugin import DevicePlugin
 from gpufence.core.errors import UserError
 from tests.agent.stand_ins import eventually
 
@@ -33,7 +33,7 @@ async def test_each_new_kubelet_is_offered_the_same_shares(kubelet, start_plugin
         await kubelet.stop()
         await kubelet.start()
         await eventually(lambda: len(kubelet.device_lists) > restarts)  # noqa: B023
-        assert (await kubelet.allocate()).envs[0].key == "GRANTED"
+        assert (await kubelet.allocate()).envs == {"GRANTED": "yes"}
     assert kubelet.device_lists == [kubelet.device_lists[0]] * 4
     assert {device.health for device in kubelet.device_lists[0].devices} == {"Healthy"}
 
@@ -46,7 +46,7 @@ async def test_a_refused_registration_is_tried_again(kubelet, start_plugin):
 
 async def test_a_refusal_reaches_the_kubelet_in_its_own_words(kubelet, start_plugin):
     async def refusing():
-        raise UserError("no room. Wait.")
+        raise UserError("no room", "Wait.")
 
     await start_plugin(refusing)
     with pytest.raises(grpc.aio.AioRpcError) as failure:

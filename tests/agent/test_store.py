@@ -4,8 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpufence.agent.files import ensure_file
-from gpufence.agent.quota.outline import pod_to_save
-from gpufence.agent.quota.store import PodStore
+from gpufence.agent.quota.store import PodStore, pod_to_save
 from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.errors import UnavailableError
 from gpufence.shim.files import LIBRARY

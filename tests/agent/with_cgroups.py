@@ -18,6 +18,7 @@ from gpufence.agent.quota import driver_limit
 from gpufence.agent.quota.driver_limit import DriverLimits, Hold
 from gpufence.core import reasons
 from gpufence.core.quantity import GIB, MIB
+from gpufence.service.lifecycle import run_together
 from gpufence.shim.quota import GpuQuota, Quota
 from gpufence.sim.machine import Machine
 from tests.agent.stand_ins import eventually
@@ -49,11 +50,10 @@ class LimitedNode:
     async def start_agent(self, **rules):
         if self.task:
             self.task.cancel()
-        self.limits = DriverLimits(
-            self.node.hardware, self.node.store, self.told.append, self.hierarchy
-        )
-        await self.node.start_agent(hold_on=self.limits.hold_on, **rules)
-        self.task = asyncio.create_task(self.limits.run())
+        node = self.node
+        await node.start_agent(hold_on=lambda uid: self.limits.hold_on(uid), **rules)
+        self.limits = DriverLimits(node.hardware, node.reconciler, self.told.append, self.hierarchy)
+        self.task = asyncio.create_task(run_together(self.limits.run(), node.reconciler.run()))
 
     def cgroup(self, pod, container=""):
         path = self.hierarchy / f"kubepods/burstable/poduid-{pod}" / container
@@ -82,6 +82,7 @@ def inside(cgroup):
 async def limited(hierarchy, node, monkeypatch):
     monkeypatch.setattr(driver_limit, "_TICK_SECONDS", 0.01)
     monkeypatch.setattr(driver_limit, "_ROUND_SECONDS", 0.01)
+    monkeypatch.setattr("gpufence.agent.quota.reconciler.ROUND_SECONDS", 0.01)
     made = LimitedNode(node, hierarchy)
     await made.start_agent()
     yield made
@@ -106,6 +107,18 @@ async def test_programs_past_the_library_are_refused_by_the_driver(limited, node
 
     await limited.run("neighbour", 10_000, library=False)
     assert limited.told == []
+
+
+async def test_the_drivers_limit_follows_the_pods(limited, node, machine):
+    node.add_pod("a", 1024, inject=False)
+    program = await limited.run("a", 100, library=False)
+    await limited.reaches("a", Hold.COUNTING)
+    nvml, uuid = await node.hardware.nvml(), machine.gpus[0].uuid
+    for limit, status in ((3072, 0), (1024, OUT_OF_MEMORY)):
+        await node.set_limit("a", limit)
+        await eventually(lambda: nvml.cgroup_limit(uuid, limited.cgroup("a")).limit == limit * MIB)  # noqa: B023
+        assert await program.hold(2000) == status
+        assert await program.hold(2) == 0
 
 
 async def test_the_limit_outlives_the_agent_and_comes_back_if_cleared(limited, node, machine):

@@ -12,26 +12,17 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 
-from gpufence.agent.admission import protocol
+from gpufence.agent.admission.kubelet import device_plugin_pb2 as api
+from gpufence.agent.admission.kubelet import device_plugin_pb2_grpc as services
 
 PLUGINS = Path("/var/lib/kubelet/device-plugins")
 PODS = Path("/var/lib/gpufence/pods")
 
-CLASSES = protocol.message_classes(
-    protocol.MESSAGES
-    | {
-        "Options": {"get_preferred_allocation_available": (2, "bool")},
-        "RegisterRequest": protocol.MESSAGES["RegisterRequest"] | {"options": (4, "Options")},
-        "ContainerAllocateRequest": {"ids": (1, ["string"])},
-        "PreferredRequest": {"containers": (1, ["Wish"])},
-        "Wish": {"free": (1, ["string"]), "required": (2, ["string"]), "size": (3, "int32")},
-        "PreferredResponse": {"containers": (1, ["ContainerAllocateRequest"])},
-    }
-)
-OPTIONS = CLASSES["Options"](get_preferred_allocation_available=True)
+OPTIONS = api.DevicePluginOptions(get_preferred_allocation_available=True)
 
 leaving, flowing = threading.Event(), threading.Event()
 flowing.set()
@@ -43,55 +34,56 @@ def uuid_of(device_id):
 
 def spread(wish):
     """Replicas of whichever GPUs have the most free."""
-    chosen = list(wish.required)
-    while len(chosen) < wish.size:
-        free = sorted(set(wish.free) - set(chosen))
+    chosen = list(wish.must_include_deviceIDs)
+    while len(chosen) < wish.allocation_size:
+        free = sorted(set(wish.available_deviceIDs) - set(chosen))
         counts = Counter(map(uuid_of, free))
         chosen.append(max(free, key=lambda each: counts[uuid_of(each)]))
-    return {"ids": chosen}
+    return {"deviceIDs": chosen}
 
 
 def serve(resource, ids, driver):
     def list_and_watch(request, context):
         devices = [{"ID": each, "health": "Healthy"} for each in ids]
-        yield CLASSES["ListAndWatchResponse"](devices=devices)
+        yield api.ListAndWatchResponse(devices=devices)
         leaving.wait()
-        yield CLASSES["ListAndWatchResponse"]()  # Or the kubelet shows them for five minutes more.
+        yield api.ListAndWatchResponse()  # Or the kubelet shows them for five minutes more.
 
     def prefer(request, context):
-        return CLASSES["PreferredResponse"](containers=map(spread, request.containers))
+        return api.PreferredAllocationResponse(
+            container_responses=map(spread, request.container_requests)
+        )
 
     def allocate(request, context):
         [container] = request.container_requests
         pending = [marker.parent.name for marker in PODS.glob("*/pending")]
-        print(json.dumps({"ids": list(container.ids), "pending": pending}), flush=True)
+        print(json.dumps({"ids": list(container.devices_ids), "pending": pending}), flush=True)
         if pending:
             flowing.wait()
-        uuids = ",".join(dict.fromkeys(map(uuid_of, container.ids)))
+        uuids = ",".join(dict.fromkeys(map(uuid_of, container.devices_ids)))
         answer = {
-            "envs": [{"key": "NVIDIA_VISIBLE_DEVICES", "value": uuids}],
+            "envs": {"NVIDIA_VISIBLE_DEVICES": uuids},
             "mounts": [{"container_path": "/usr/local/nvidia/lib64", "host_path": driver}],
         }
-        return CLASSES["AllocateResponse"](container_responses=[answer])
+        return api.AllocateResponse(container_responses=[answer])
 
-    unary, write = grpc.unary_unary_rpc_method_handler, protocol.serialize
-    methods = {
-        "GetDevicePluginOptions": unary(lambda request, context: OPTIONS, None, write),
-        "ListAndWatch": grpc.unary_stream_rpc_method_handler(list_and_watch, None, write),
-        "GetPreferredAllocation": unary(prefer, CLASSES["PreferredRequest"].FromString, write),
-        "Allocate": unary(allocate, CLASSES["AllocateRequest"].FromString, write),
-    }
-    handler = grpc.method_handlers_generic_handler(protocol.PLUGIN_SERVICE, methods)
-    server = grpc.server(ThreadPoolExecutor(4), [handler])
+    methods = SimpleNamespace(
+        GetDevicePluginOptions=lambda request, context: OPTIONS,
+        ListAndWatch=list_and_watch,
+        GetPreferredAllocation=prefer,
+        Allocate=allocate,
+    )
+    server = grpc.server(ThreadPoolExecutor(4))
+    services.add_DevicePluginServicer_to_server(methods, server)
     endpoint = f"nvidia-{resource.partition('/')[2]}.sock"
     server.add_insecure_port(f"unix:{PLUGINS / endpoint}")
     server.start()
-    registration = CLASSES["RegisterRequest"](
-        version=protocol.VERSION, endpoint=endpoint, resource_name=resource, options=OPTIONS
+    registration = api.RegisterRequest(
+        version="v1beta1", endpoint=endpoint, resource_name=resource, options=OPTIONS
     )
     authority = [("grpc.default_authority", "localhost")]
     with grpc.insecure_channel(f"unix:{PLUGINS}/kubelet.sock", authority) as kubelet:
-        kubelet.unary_unary(protocol.REGISTER, write)(registration)
+        services.RegistrationStub(kubelet).Register(registration)
     return server
 
 

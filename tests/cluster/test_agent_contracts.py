@@ -4,32 +4,28 @@ import mmap
 import re
 
 import pytest
-from google.protobuf.descriptor_pb2 import DescriptorProto
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto
 
-from gpufence.agent.admission.protocol import MESSAGES
+from gpufence.agent.admission.kubelet import device_plugin_pb2, pod_resources_pb2
 from tests.cluster.harness import ApiError, tools
 from tests.cluster.harness.config import NODE
 from tests.cluster.harness.installation import NAMESPACE, NODE_PATH
 
 
-def test_each_protobuf_field_is_declared_as_the_kubelet_declares_it():
-    kinds = {"string": Field.TYPE_STRING, "bool": Field.TYPE_BOOL}
+@pytest.mark.parametrize("module", [device_plugin_pb2, pod_resources_pb2])
+def test_each_protobuf_field_is_declared_as_the_kubelet_declares_it(module):
     with (tools.kubernetes() / "kubelet").open("rb") as file:
         kubelet = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    for message, fields in MESSAGES.items():
+    messages = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb).message_type
+    assert messages
+    for message in (*messages, *(inner for each in messages for inner in each.nested_type)):
         # The binary holds its descriptors, each of which starts with the message's name.
-        heading = DescriptorProto(name=message).SerializeToString() + b"\x12"
+        heading = DescriptorProto(name=message.name).SerializeToString() + b"\x12"
         starts = [found.start() for found in re.finditer(re.escape(heading), kubelet)]
-        for name, (number, declared) in fields.items():
-            repeated = isinstance(declared, list)
-            field = Field(
-                name=name,
-                number=number,
-                label=Field.LABEL_REPEATED if repeated else Field.LABEL_OPTIONAL,
-                type=kinds.get(declared[0] if repeated else declared, Field.TYPE_MESSAGE),
-            ).SerializeToString()
-            assert any(field in kubelet[start : start + 600] for start in starts), (message, name)
+        for field in message.field:
+            field.ClearField("json_name")
+            declared = field.SerializeToString()
+            assert any(declared in kubelet[at : at + 600] for at in starts), (message.name, field)
 
 
 def test_an_agent_may_write_to_its_own_node_only(installation):

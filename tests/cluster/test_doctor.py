@@ -10,6 +10,7 @@ from base64 import b64encode
 
 import pytest
 
+from gpufence.core import names
 from gpufence.core.gpu import Gpu
 from gpufence.core.inventory import encode_inventory
 from gpufence.core.quantity import GIB
@@ -169,7 +170,7 @@ class TestWithTheWebhookRunning:
 
     def test_a_node_that_nvidias_plugin_owns_is_sound(self, rig):
         with (
-            changed(rig, NODE, annotated(inventory(nvidia_owned=True))),
+            changed(rig, NODE, annotated(inventory(owner=names.NVIDIA_PLUGIN))),
             changed(rig, f"{NODE}/status", offering("nvidia.com/gpu.shared", "12")),
         ):
             result = doctor(rig)

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from gpufence.agent.history.owners import Owners, controller_of
+from gpufence.agent.history.owners import Owners
+from gpufence.agent.pods import controller_of
 from gpufence.core import reasons
 from gpufence.core.quantity import GIB, MIB
 from gpufence.core.usage import GpuUsage

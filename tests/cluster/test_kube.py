@@ -13,11 +13,12 @@ from gpufence.kube.errors import (
     ApiError,
     ConflictError,
     ExpiredError,
+    ForbiddenError,
     NotFoundError,
     UnreachableError,
 )
 from gpufence.kube.events import Events
-from gpufence.kube.resources import EVENTS, PODS
+from gpufence.kube.resources import EVENTS, PODS, POLICIES, POLICY_BINDINGS
 from gpufence.service.lifecycle import run_together
 from tests.cluster import harness
 from tests.webhook.pods import container, pod
@@ -153,6 +154,35 @@ async def test_a_binding_is_atomic_and_conditional(client, namespace):
     await client.bind("a", namespace, **binding, **right)
     bound = await client.get(PODS, "a", namespace)
     assert (bound["spec"]["nodeName"], bound["metadata"]["annotations"]) == ("n", {"k": "v"})
+
+
+async def test_a_policys_denial_is_about_the_object(cluster, client, namespace):
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["pods"],
+    }
+    scope = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
+    specs = {
+        POLICIES: {
+            "matchConstraints": {"resourceRules": [rule], **scope},
+            "validations": [{"expression": "false", "reason": "Forbidden"}],
+        },
+        POLICY_BINDINGS: {"policyName": namespace, "validationActions": ["Deny"]},
+    }
+    for resource, spec in specs.items():
+        await client.create(resource, {"metadata": {"name": namespace}, "spec": spec})
+    try:
+        with pytest.raises(ForbiddenError) as refusal:
+            async with asyncio.timeout(120):
+                while True:  # Until the server has loaded it.
+                    await client.create(PODS, named("a", namespace), dry_run=True)
+                    await asyncio.sleep(0.1)
+    finally:
+        for resource in specs:
+            await client.delete(resource, namespace)
+    assert refusal.value.is_about_the_object
 
 
 async def test_a_refusal_of_one_object_is_told_from_a_refusal_of_the_caller(

@@ -79,7 +79,7 @@ def plugin(installation, early, tmp_path_factory):
     command = [*installation.cluster.enter("--all"), *program, *arguments]
 
     def offers():
-        return [gpu.nvidia_resource for gpu in installation.inventory() if not gpu.fault]
+        return [gpu.resource for gpu in installation.inventory() if not gpu.fault]
 
     try:
         with (
@@ -198,4 +198,4 @@ def test_a_pod_waits_for_its_quota_while_the_agent_restarts(team, plugin, instal
     team.await_output(made)
     assert list(team.held(made).values()) == [1024]
     installation.await_ready()
-    assert all(gpu.nvidia_owned for gpu in installation.inventory())
+    assert all(gpu.owner for gpu in installation.inventory())

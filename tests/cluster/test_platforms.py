@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from gpufence.core import names
 from gpufence.core.gpu import Gpu
 from gpufence.core.inventory import encode_inventory
 from gpufence.core.quantity import GIB
@@ -130,7 +131,7 @@ class TestWithTheDefaultValues:
         assert "block a driver upgrade" in only
 
     def test_the_grant_does_not_matter_where_nvidias_plugin_grants(self, cluster):
-        gpus = [Gpu("GPU-0", 0, "L4", 24 * GIB, nvidia_owned=True)]
+        gpus = [Gpu("GPU-0", 0, "L4", 24 * GIB, owner=names.NVIDIA_PLUGIN)]
         (only,) = findings(cluster, SITES["gpu-operator-cdi"], gpus)
         assert "block a driver upgrade" in only
 

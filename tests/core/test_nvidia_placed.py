@@ -1,12 +1,12 @@
 import pytest
 
-from gpufence.core import names, nvidia_placed
+from gpufence.core import names
 from gpufence.core.assignment import Portion
 from gpufence.core.errors import UserError
-from gpufence.core.placement import place
+from gpufence.core.placement.bookings import Bookings
+from gpufence.core.placement.placer import NoRoomError
 from gpufence.core.quantity import GIB
-from gpufence.core.refusal import NoRoomError, refusal
-from gpufence.core.request import read_request
+from gpufence.webhook.validation import validate
 from tests.core.builders import cards, container, holding, pod
 
 SHARED = names.NVIDIA_SHARED_GPU
@@ -14,11 +14,11 @@ SMALL_MIG = "nvidia.com/mig-1g.5gb"
 
 
 def theirs(*sizes, resource=SHARED, **fields):
-    return cards(*sizes, nvidia_owned=True, nvidia_resource=resource, **fields)
+    return cards(*sizes, owner=names.NVIDIA_PLUGIN, resource=resource, **fields)
 
 
 def asking(memory, **more):
-    return read_request(pod(holding(memory, **more)))
+    return validate(pod(holding(memory, **more)))
 
 
 def test_which_resources_are_nvidias():
@@ -28,18 +28,18 @@ def test_which_resources_are_nvidias():
 
 
 def test_the_count_follows_kubernetes_rule():
-    request = read_request(
+    placer = validate(
         pod(holding("1Gi", "a"), holding("2Gi", "b", 2), init=[holding("1Gi", "first", 2)])
     )
-    assert (request.nvidia, request.gpus, request.memory) == (SHARED, 3, 3 * GIB)
+    assert (placer.resource, placer.request.gpus, placer.request.memory) == (SHARED, 3, 3 * GIB)
 
 
 def test_a_count_of_zero_is_no_resource():
-    assert asking("1Gi", count=0).nvidia == ""
+    assert asking("1Gi", count=0).picks_gpus
 
 
 def test_a_pod_with_no_quota_may_hold_anything_of_nvidias():
-    assert read_request(pod(holding(), holding(name="b", resource=SMALL_MIG))) is None
+    assert validate(pod(holding(), holding(name="b", resource=SMALL_MIG))) is None
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_pod_with_no_quota_may_hold_anything_of_nvidias():
 )
 def test_what_cannot_work_there_is_refused(raw, message):
     with pytest.raises(UserError, match=message):
-        read_request(raw)
+        validate(raw)
 
 
 @pytest.mark.parametrize(
@@ -72,39 +72,37 @@ def test_what_cannot_work_there_is_refused(raw, message):
     ],
 )
 def test_each_gpu_gets_the_amounts_of_the_containers_on_it(devices, quotas):
-    request = read_request(pod(holding("1Gi", "a"), holding("4Gi", "b", 2)))
-    portions = nvidia_placed.assign(request, devices).portions
-    assert {each.uuid: each.memory / GIB for each in portions} == quotas
+    placer = validate(pod(holding("1Gi", "a"), holding("4Gi", "b", 2)))
+    portions = placer.assignment_of(devices).portions
+    assert {each.uuid: each.request / GIB for each in portions} == quotas
 
 
 def test_an_init_step_fits_whichever_gpu_it_ran_on():
-    request = read_request(
-        pod(holding("1Gi", "a"), holding("4Gi", "b"), init=[holding("2Gi", "first")])
-    )
-    portions = nvidia_placed.assign(request, {"a": ["x"], "b": ["y"]}).portions
+    placer = validate(pod(holding("1Gi", "a"), holding("4Gi", "b"), init=[holding("2Gi", "first")]))
+    portions = placer.assignment_of({"a": ["x"], "b": ["y"]}).portions
     assert portions == (Portion("x", 2 * GIB), Portion("y", 4 * GIB))
 
 
 def test_one_gpu_is_never_promised_twice():
     [gpu] = gpus = theirs("24Gi")
     gpu.take("first", Portion(gpu.uuid, 10 * GIB))
-    assert nvidia_placed.has_room(asking("8Gi"), gpus, [asking("6Gi")])
-    assert not nvidia_placed.has_room(asking("8Gi"), gpus, [asking("7Gi")])
-    assert not nvidia_placed.has_room(asking("16Gi", count=2), gpus)
+    assert asking("8Gi").has_room(Bookings(gpus, {"coming": asking("6Gi")}))
+    assert not asking("8Gi").has_room(Bookings(gpus, {"coming": asking("7Gi")}))
+    assert not asking("16Gi", count=2).has_room(Bookings(gpus))
     gpu.fault = "XID 79"
-    assert not nvidia_placed.has_room(asking("1Gi"), gpus)
+    assert not asking("1Gi").has_room(Bookings(gpus))
 
 
 def test_two_cards_are_not_one():
     gpus = theirs("24Gi", "24Gi")
-    assert not nvidia_placed.could_fit(asking("30Gi"), gpus)
-    assert nvidia_placed.could_fit(asking("30Gi", count=2), gpus)
+    assert not asking("30Gi").could_fit(gpus)
+    assert asking("30Gi", count=2).could_fit(gpus)
 
 
 @pytest.mark.parametrize(
-    ("request_", "gpus", "message"),
+    ("placer", "gpus", "message"),
     [
-        (read_request(pod(container("1Gi"))), theirs("24Gi"), f"Ask for {SHARED} beside"),
+        (validate(pod(container("1Gi"))), theirs("24Gi"), f"Ask for {SHARED} beside"),
         (asking("1Gi"), cards("24Gi"), "remove it to let gpufence pick"),
         (asking("1Gi", resource=SMALL_MIG), theirs("24Gi"), f"Ask for {SHARED}"),
         (
@@ -113,24 +111,24 @@ def test_two_cards_are_not_one():
             "the largest MIG instance is 5Gi",
         ),
         (
-            read_request(pod(container("2Gi"), gpus="2")),
+            validate(pod(container("2Gi"), gpus="2")),
             cards("5Gi", "5Gi", parent="GPU-a"),
             "cannot be one of several",
         ),
     ],
 )
-def test_a_pod_that_no_gpu_is_offered_to_is_told_the_remedy(request_, gpus, message):
-    error = refusal(request_, {"node": gpus})
+def test_a_pod_that_no_gpu_is_offered_to_is_told_the_remedy(placer, gpus, message):
+    error = placer.refusal({"node": gpus})
     assert error.never
     assert message in str(error)
 
 
 def test_a_full_gpu_of_nvidias_is_worth_waiting_for():
-    error = refusal(asking("8Gi"), {"node": theirs("24Gi", foreign=20 * GIB)})
+    error = asking("8Gi").refusal({"node": theirs("24Gi", foreign=20 * GIB)})
     assert not error.never
     assert "GPU 0 of node, has 4Gi free" in str(error)
 
 
 def test_we_place_nothing_on_a_gpu_of_nvidias():
     with pytest.raises(NoRoomError, match="owns every GPU"):
-        place(read_request(pod(container("1Gi"))), theirs("24Gi"))
+        validate(pod(container("1Gi"))).place(Bookings(theirs("24Gi")))

@@ -7,16 +7,29 @@ import pytest
 from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.choice import Choice
 from gpufence.core.errors import UserError
-from gpufence.core.gpu import Gpu, book, release
-from gpufence.core.placement import check, place
+from gpufence.core.gpu import Gpu
+from gpufence.core.placement.bookings import Booking, Bookings
+from gpufence.core.placement.by_gpufence import GpufencePlacer
+from gpufence.core.placement.placer import NoRoomError
 from gpufence.core.quantity import GIB, MIB
-from gpufence.core.refusal import NoRoomError, refusal
 from gpufence.core.request import Policy, Request, read_request
 from tests.core.builders import cards, container, pod
 
 
 def ask(memory=None, **annotations):
     return read_request(pod(container(memory), **annotations))
+
+
+def place(request, gpus):
+    return GpufencePlacer(request).place(Bookings(gpus)).assignment
+
+
+def check(request, assignment, gpus):
+    GpufencePlacer(request).check(assignment, Bookings(gpus))
+
+
+def book(gpus, owner, assignment):
+    Bookings(gpus).book(owner, Booking(GpufencePlacer(Request()), assignment))
 
 
 def admit(gpus, owner, request):
@@ -88,7 +101,9 @@ def test_busy_gives_the_nearest_gpu_and_its_shortfall():
     )
     assert "GPU 1, has 20% compute free, 10% short" in refused(ask("4Gi", compute="30"), gpus)
     assert "2 GPUs with 4Gi free. The nearest, GPU 0," in refused(ask("8Gi", gpus="2"), gpus)
-    assert "GPU 1 of b," in str(refusal(ask("8Gi"), {"a": gpus[:1], "b": gpus, "c": cards("4Gi")}))
+    assert "GPU 1 of b," in str(
+        GpufencePlacer(ask("8Gi")).refusal({"a": gpus[:1], "b": gpus, "c": cards("4Gi")})
+    )
 
 
 def test_an_unhealthy_gpu_takes_nothing():
@@ -143,13 +158,13 @@ def test_never_overbooked_and_never_refused_when_a_gpu_fits(seed):
 
     def left(gpu):
         held = [p for each in given.values() for p in each.portions if p.uuid == gpu.uuid]
-        memory = gpu.capacity - gpu.foreign - sum(portion.memory for portion in held)
+        memory = gpu.capacity - gpu.foreign - sum(portion.request for portion in held)
         return memory, 100 - sum(portion.compute for portion in held)
 
     for owner in map(str, range(150)):
         if given and rng.random() < 0.4:
             leaver = rng.choice(list(given))
-            release(gpus, leaver)
+            Bookings(gpus).release(leaver)
             del given[leaver]
         count, model = rng.choice([1, 1, 2, 3]), rng.choice(["", "", "l4"])
         percent = rng.choice([None, None, rng.randint(1, 100)])
@@ -177,7 +192,7 @@ def test_never_overbooked_and_never_refused_when_a_gpu_fits(seed):
             assert error.never == (len(possible) < count)
             continue
         assert len({portion.uuid for portion in assignment.portions} & fitting) == count
-        assert all(portion.memory == need[portion.uuid] for portion in assignment.portions)
+        assert all(portion.request == need[portion.uuid] for portion in assignment.portions)
         check(request, assignment, gpus)
         book(gpus, owner, assignment)
         given[owner] = assignment

@@ -7,10 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufence.core import names
+from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.errors import UserError
+from gpufence.core.placement.reading import read_booking
 from gpufence.core.quantity import GIB, MIB
-from gpufence.core.request import Policy, Preload, opts_out, read_request, warnings_about
-from tests.core.builders import container, pod, sidecar
+from gpufence.core.request import Policy, Preload, opts_out, read_request
+from gpufence.webhook.validation import validate, warnings_about
+from tests.core.builders import container, holding, pod, sidecar
 
 
 def with_resources(**resources):
@@ -128,17 +131,17 @@ def test_a_mutated_pod_reads_the_same():
 )
 def test_a_mistake_is_named_with_its_remedy(raw, message):
     with pytest.raises(UserError, match=re.escape(message)):
-        read_request(raw)
+        validate(raw)
 
 
 def test_warnings():
     raw = pod(container("1Gi"), init=[container("1Gi", "warm"), sidecar("1Gi")], gpu="2")
-    init, shared, unknown = warnings_about(raw, read_request(raw))
+    init, shared, unknown = warnings_about(raw, validate(raw))
     assert 'init container "warm"' in init
     assert '"sidecar", "main" share one quota' in shared
     assert "did you mean gpufence.io/gpus?" in unknown
     plain = pod(container("1Gi"), container(name="cpu"), gpus="2")
-    assert warnings_about(plain, read_request(plain)) == []
+    assert warnings_about(plain, validate(plain)) == []
 
 
 FULL_POD = pod(container("2Gi"), init=[sidecar("1Gi")], gpus="2", gpu_model="a", inject="true")
@@ -169,3 +172,29 @@ def test_any_json_anywhere_is_read_or_refused_in_one_line(path, junk):
         assert len(str(error).splitlines()) == 1
     else:
         assert request is None or request.memory >= MIB
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        pod(container("4Gi"), memory_percent="5"),
+        pod(container(), init=[container("4Gi")]),
+        pod(holding("4Gi"), holding(name="b")),
+    ],
+)
+def test_a_pod_that_admission_would_now_refuse_is_read_as_it_stands(raw):
+    with pytest.raises(UserError):
+        validate(raw)
+    booking = read_booking(raw)
+    assert (booking.request.memory, booking.problem) == (4 * GIB, None)
+
+
+def test_what_cannot_be_read_costs_a_pod_nothing_else():
+    assignment = Assignment((Portion("GPU-a", 4 * GIB, 30),))
+    limits = {names.MEMORY: "4Gi", names.SHARE: "1", "gpufence.io/later": "1"}
+    raw = pod(with_resources(limits=limits), policy="later", assignment=assignment.encode())
+    booking = read_booking(raw)
+    assert (booking.request.memory, booking.request.inject) == (4 * GIB, True)
+    [portion] = booking.portions.values()
+    assert (portion.request, portion.limit, portion.compute) == (4 * GIB, 4 * GIB, 30)
+    assert "no such resource" in booking.problem.cause

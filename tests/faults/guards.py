@@ -38,7 +38,7 @@ GUARDS = {
     ),
     # The agent registers as soon as a restarted kubelet listens.
     "quick-registration": Guard(
-        "agent/admission/plugin.py",
+        "agent/admission/kubelet/plugin.py",
         "await self._register()",
         "await asyncio.sleep(5); await self._register()",
         Promise.NOT_LOST,

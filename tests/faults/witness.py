@@ -145,7 +145,7 @@ def _update(pod: Pod, raw: Json, gone: bool) -> None:
     metadata, status = raw["metadata"], raw["status"]
     portions = assignment.portions if (assignment := read_assignment(raw)) else ()
     pod.uid, pod.bound, pod.gone = metadata["uid"], "nodeName" in raw["spec"], gone
-    pod.assigned = {portion.uuid: portion.memory // MIB for portion in portions}
+    pod.assigned = {portion.uuid: portion.request // MIB for portion in portions}
     pod.compute = max((portion.compute for portion in portions), default=0)
     pod.enforcement = metadata["annotations"].get(names.ENFORCEMENT, "")
     pod.finished, pod.terminating = has_finished(raw), "deletionTimestamp" in metadata

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 
 from gpufence.agent.hardware.saved import SavedFigures
-from gpufence.agent.history.backlog import Backlog, Subject
-from gpufence.agent.history.owners import Owner
+from gpufence.agent.history.backlog import Backlog
 from gpufence.agent.history.spool import encode_backlogs, load_backlogs
 from gpufence.agent.node_pods import read_node_pod
+from gpufence.agent.pods import Owner, Subject
 from gpufence.agent.quota.store import PodStore
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
@@ -88,8 +88,8 @@ INVENTORY = [
         5 * GIB,
         context_estimate=100 * MIB,
         parent="GPU-c",
-        nvidia_owned=True,
-        nvidia_resource="nvidia.com/mig-1g.5gb",
+        owner=names.NVIDIA_PLUGIN,
+        resource="nvidia.com/mig-1g.5gb",
     ),
 ]
 IN_THE_API = pytest.mark.parametrize(
@@ -192,7 +192,10 @@ def test_an_ended_pods_outline(tmp_path):
     (tmp_path / "ended/uid-1").mkdir(parents=True)
     (tmp_path / "ended/uid-1/pod.json").write_bytes(fixture("pod.json"))
     node_pod = read_node_pod(PodStore(tmp_path, LIBRARY).saved_pod_of_ended("uid-1"))
-    assert (node_pod.subject, node_pod.quotas) == (BACKLOG.subject, {"GPU-a": 4 * GIB})
+    assert (node_pod.subject, node_pod.portions) == (
+        BACKLOG.subject,
+        {"GPU-a": Portion("GPU-a", 4 * GIB)},
+    )
 
 
 def test_a_note(tmp_path):

@@ -7,8 +7,9 @@ from dataclasses import astuple, replace
 
 import pytest
 
+from gpufence.agent.admission.edits import mounts_of
 from gpufence.agent.quota.ledgers import Ledgers
-from gpufence.agent.quota.sockets import Sockets
+from gpufence.agent.quota.sockets import Sockets, listen
 from gpufence.agent.quota.store import PodStore
 from gpufence.core.evidence import Evidence
 from gpufence.shim.control import Limits, write_control
@@ -32,6 +33,7 @@ def old_pod(tmp_path):
     (folder / "quota").write_bytes(fixture("quota"))
     (folder / "ledger").write_bytes(fixture("ledger.hex"))
     (folder / "libgpufence.so").write_bytes(b"the old library")
+    (folder / "ld.so.preload").write_text("/run/gpufence/libgpufence.so\n")
     return folder
 
 
@@ -51,8 +53,8 @@ def test_todays_agent_reads_an_old_pods_files_and_changes_none(tmp_path, old_pod
         GPU: (1634 * MIB, 610 * MIB, 3072 * MIB, 2, 2, 2 * GIB),  # Slot 1 is dead.
         MIG: (512 * MIB, 100 * MIB, 640 * MIB, 1, 0, 0),
     }
-    assert store.is_complete("old")
-    assert not store.restore_library("old")
+    assert store.read("old").quota == FIRST_QUOTA
+    assert not store.restore("old", store.read("old"))
     assert files_in(old_pod) == before
 
 
@@ -60,7 +62,7 @@ def test_an_old_pod_gets_no_evidence_file_that_its_library_would_leave_empty(tmp
     store = PodStore(tmp_path, LIBRARY)
     store.folder("old").create(FIRST_QUOTA)
     assert "evidence" not in files_in(old_pod)
-    assert not any("evidence" in str(mount) for mount in store.mounts("old").mounts)
+    assert not any("evidence" in str(mount) for mount in mounts_of(store.folder("old")).mounts)
     assert Ledgers(store).read()["old"].observations == Observations(2, 2 * GIB)
 
 
@@ -82,7 +84,11 @@ def test_version_1_of_the_control_page(tmp_path):
 async def test_todays_agent_answers_an_old_library(tmp_path, old_pod):
     lines, used = fixture("socket").splitlines(keepends=True), {GPU: 1324 * MIB, MIG: 512 * MIB}
     async with contextlib.aclosing(Sockets(lambda uuid: {os.getpid(): used[uuid]})) as sockets:
-        sockets.open(PodStore(tmp_path, LIBRARY).folder("old").socket_dir, used)
+        sockets.serve(
+            PodStore(tmp_path, LIBRARY).folder("old").socket_dir,
+            listen(PodStore(tmp_path, LIBRARY).folder("old").socket_dir),
+            used,
+        )
         with contextlib.closing(peers.Library(old_pod, 0)) as library:
             answers = [await asyncio.to_thread(library.ask, question) for question in lines[::2]]
     assert answers == lines[1::2]
@@ -141,7 +147,7 @@ def test_a_later_releases_pod_is_named_once_and_left_as_it_is(
 
 async def test_a_later_releases_question_is_named_once_and_not_answered(old_pod, caplog):
     async with contextlib.aclosing(Sockets(lambda uuid: {os.getpid(): 1})) as sockets:
-        sockets.open(old_pod / "agent")
+        sockets.serve(old_pod / "agent", listen(old_pod / "agent"))
         with contextlib.closing(peers.Library(old_pod, 0)) as library:
             for _ in range(2):
                 assert await asyncio.to_thread(library.ask, b"2 used GPU-a\n") == b""

@@ -1,5 +1,6 @@
 """Records made by the agent's own operations, and a Source that reads them from memory."""
 
+import copy
 import time
 
 from gpufence.core.containers import Role
@@ -19,6 +20,7 @@ from gpufence.core.usage_samples import (
 from gpufence.kube.errors import api_error
 from gpufence.report.period import Period
 from gpufence.report.source import Source
+from tests.fake_api import FakeApi
 
 NOW = int(time.time())
 TODAY = NOW // DAY * DAY
@@ -59,27 +61,22 @@ def interval(
     return Interval.of(template, start, sample)
 
 
-class Shelf:
-    """Lists objects by kind. tests/cluster/test_reports.py uses the real server and its RBAC."""
-
-    namespace = "a"
-
-    def __init__(self, objects, statuses):
-        self.objects, self.statuses = objects, statuses
-
-    async def pages(self, resource, namespace=None, *, fields=None):
-        if status := self.statuses.get(resource.kind):
-            raise api_error(status, None)
-        items = [each for each in self.objects if each["kind"] == resource.kind]
-        yield {
-            "items": [it for it in items if namespace in (None, it["metadata"].get("namespace"))]
-        }
-
-
 def source(*objects, everywhere=False, **statuses):
     """A Source whose `notices` hold what it would print. `Node=403` makes listing Nodes fail."""
     notices = []
-    made = Source(Shelf(objects, statuses), None, everywhere, notices.append)
+    api, plurals = (
+        FakeApi("a"),
+        {
+            "GpuUsage": "gpuusages",
+            "Node": "nodes",
+            "Pod": "pods",
+            "ResourceQuota": "resourcequotas",
+        },
+    )
+    api.failing = {plurals[kind]: api_error(status, None) for kind, status in statuses.items()}
+    for each in objects:
+        api.store(copy.deepcopy(each), plurals[each["kind"]])
+    made = Source(api, None, everywhere, notices.append)
     made.notices = notices
     return made
 

@@ -1,6 +1,7 @@
 """One GpuUsage with anything in it, beside a sound one."""
 
 import asyncio
+import copy
 import json
 import logging
 from datetime import date
@@ -25,8 +26,9 @@ from gpufence.report.tally import Grouping
 from gpufence.report.top_gpus import top_gpus
 from gpufence.report.top_pods import top_pods
 from gpufence.report.usage import usage_report
+from tests.fake_api import FakeApi
 from tests.fuzzing import edited, nested
-from tests.report.builders import MONTH, NOW, TODAY, Shelf, column, record, source
+from tests.report.builders import MONTH, NOW, TODAY, column, record, source
 
 ASKING = (AskingContainer("side", Role.SIDECAR, GIB), AskingContainer("main", Role.APP, 7 * GIB))
 ODD = record("odd", start=TODAY - DAY, containers=ASKING, labels={"team": "a"}, refusals=1)
@@ -76,36 +78,21 @@ def test_it_stops_no_query_and_hides_no_other(odd):
     assert bool(named) == bool(refusal(odd, MONTH.first))
 
 
-class WritableShelf(Shelf):
-    """A cluster whose nodes are all gone."""
-
-    def __init__(self, *objects):
-        versioned = [it | {"metadata": it["metadata"] | {"resourceVersion": "1"}} for it in objects]
-        super().__init__(versioned, {})
-        self.transport, self.written = self, {}
-
-    async def find(self, resource, name):
-        return None
-
-    async def replace(self, resource, raw):
-        self.written[raw["metadata"]["name"]] = raw
-
-    async def call(self, method, path, body):
-        self.written[path.rpartition("/")[2]] = method
-
-
 @given(odd=ODD_ONES)
 def test_it_stops_no_expiry_and_is_named_and_left_alone_if_unreadable(caplog, odd):
     caplog.clear()
-    cluster = WritableShelf(odd, SOUND)
-    asyncio.run(expire(cluster, NOW + 3 * DAY, keep_days=5))
-    assert len(decode_usage(cluster.written.pop(SOUND["metadata"]["name"])).days) == 3
+    api, key = FakeApi(), ("a", ODD["metadata"]["name"])  # A cluster whose nodes are all gone.
+    stored = api.store(copy.deepcopy(odd), "gpuusages")
+    api.store(copy.deepcopy(SOUND), "gpuusages")
+    asyncio.run(expire(api, NOW + 3 * DAY, keep_days=5))
+    assert len(decode_usage(api.records["a", SOUND["metadata"]["name"]]).days) == 3
     named = [each.record for each in caplog.records if each.levelno == logging.WARNING]
     if refusal(odd):
-        assert (named, cluster.written) == ([f"a/{ODD['metadata']['name']}"], {})
+        assert (named, api.writes) == (["/".join(key)], 1)
+        assert repr(api.records[key]) == repr(stored)
     else:
         assert not named
-        assert all(it == "DELETE" or not refusal(it) for it in cluster.written.values())
+        assert key not in api.records or not refusal(api.records[key])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def node(
 ) -> Json:
     """With `nvidia`, NVIDIA's plugin offers each GPU under that name: four times, unless MIG."""
     parent = name if nvidia.startswith(names.NVIDIA_MIG_PREFIX) else ""
-    owner: Json = {"parent": parent, "nvidia_owned": bool(nvidia), "nvidia_resource": nvidia}
+    owner: Json = {"parent": parent, "owner": nvidia and names.NVIDIA_PLUGIN, "resource": nvidia}
     gpus = [
         Gpu(f"{name}-{index}", index, "NVIDIA L4", size * GIB, **owner)
         for index, size in enumerate(gibibytes)

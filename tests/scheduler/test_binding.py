@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from gpufence.core.errors import UserError
-from gpufence.core.refusal import NoRoomError
+from gpufence.core.placement.placer import NoRoomError
 from gpufence.kube.errors import ApiError, ConflictError, ForbiddenError, UnreachableError
 from gpufence.scheduler.leadership import NotLeadingError
 from tests.scheduler.world import World
@@ -64,7 +64,7 @@ async def test_a_namesake_is_not_bound(world):
 
 
 async def test_a_clear_refusal_gives_the_room_back(world):
-    world.api.failure = ForbiddenError(403, "no")
+    world.api.failing["pods"] = ForbiddenError(403, "no")
     with pytest.raises(ForbiddenError):
         await bind(world)
     assert world.room("a") == [24]
@@ -100,14 +100,14 @@ async def test_a_binding_still_on_its_way_is_voided_before_the_room_is_given_bac
 
 
 async def test_room_is_kept_for_as_long_as_the_outcome_is_unknown(world):
-    world.api.failure = UnreachableError("down")
+    world.api.failing["pods"] = UnreachableError("down")
     with pytest.raises(UnreachableError):
         await bind(world)
     await world.binder.settle_older_than(0)
     assert world.room("a") == [8]
     with pytest.raises(UserError, match="yet to be settled"):
         await bind(world)
-    world.api.failure = None
+    world.api.failing.clear()
     await world.binder.settle_older_than(0)
     assert world.room("a") == [24]
 

@@ -6,9 +6,8 @@ import pytest
 
 from gpufence.core import names
 from gpufence.core.choice import Choice
-from gpufence.core.placement import choose, preference
+from gpufence.core.placement.by_gpufence import GpufencePlacer
 from gpufence.core.quantity import GIB
-from gpufence.core.refusal import refusal
 from gpufence.core.request import Policy, Request
 from gpufence.scheduler.nodes import read_node
 from gpufence.scheduler.pods import read_pod
@@ -27,7 +26,7 @@ async def test_a_burst_follows_the_policy_before_any_bind_arrives(world, policy,
     assert chosen == [[name] for name in expected]
 
 
-async def test_advice_is_not_counted_twice_and_lapses(world):
+async def test_a_choice_is_not_counted_twice_and_lapses(world):
     world.node("a", 24)
     pod = world.pod("p", "24Gi")
     assert await world.passed(pod) == await world.passed(pod) == ["a"]
@@ -121,13 +120,18 @@ def test_bookings_outlast_their_node_and_a_spoilt_request(world):
 
 def test_an_assignment_counts_only_on_a_live_bound_pod_that_asks(world):
     raw = world.tenant("t", "8Gi", "a-0")
-    assert read_pod(raw).claim
+    assert read_pod(raw).booking.assignment
     assert read_pod(raw | {"status": {"phase": "Failed"}}) is None
     assert read_pod(raw | {"spec": {"nodeName": "a", "containers": [{"name": "x"}]}}) is None
-    claims_only = world.tenant("u", "8Gi", "a-0", gpus="2")
-    claims_only["spec"]["containers"] = [{"name": "x"}]
-    assert read_pod(claims_only).claim is None
-    assert read_pod(raw | {"spec": raw["spec"] | {"nodeName": ""}}).claim is None
+    annotated_only = world.tenant("u", "8Gi", "a-0", gpus="2")
+    annotated_only["spec"]["containers"] = [{"name": "x"}]
+    assert read_pod(annotated_only) is None
+    assert read_pod(raw | {"spec": raw["spec"] | {"nodeName": ""}}).booking.assignment is None
+    del raw["spec"]["containers"][0]["resources"]["limits"][names.SHARE]
+    world.cluster.drop_pod("u")
+    world.cluster.put_pod(read_pod(raw))
+    world.node("a", 24)
+    assert world.room("a") == [24]
 
 
 def test_a_node_without_a_readable_inventory_says_why():
@@ -166,20 +170,20 @@ def test_the_ranking_and_the_refusal_agree_with_placing_on_every_node(world, see
             {"memory": 0, "percent": Fraction(50)},
             {"uuids": Choice.parse("!a-0,!b-1")},
         ]
-        request = replace(request, **rng.choice(wishes))
+        placer = GpufencePlacer(replace(request, **rng.choice(wishes)))
         among = rng.sample("abcdef", 4)
         expected = {
-            name: preference(policy, chosen[-1])
+            name: rank
             for name, node in cluster.nodes.items()
-            if name in among and (chosen := choose(request, node.gpus))
+            if name in among and (rank := placer.rank(node)) is not None
         }
-        found = list(cluster.ranking.fitting(request, among))
+        found = list(cluster.ranking.fitting(placer, among))
         assert {name: rank.of_gpu for name, rank in found} == expected
         assert [rank for _, rank in found] == sorted(rank for _, rank in found)
         everywhere = {name: node.gpus for name, node in cluster.nodes.items()}
-        why = why_no_room(cluster, request, NodeRules())
-        assert (why is None) == any(choose(request, gpus) for gpus in everywhere.values())
+        why = why_no_room(cluster, placer, NodeRules())
+        assert (why is None) == any(map(placer.has_room, cluster.nodes.values()))
         if why:
-            in_full = refusal(request, everywhere)
+            in_full = placer.refusal(everywhere)
             assert why.never == in_full.never
             assert not why.never or str(why) == str(in_full)

@@ -130,7 +130,7 @@ async def test_no_stored_object_hides_the_others(world, seed):
         node["metadata"]["annotations"][names.INVENTORY] = orjson.dumps(
             damaged(rng, inventory)
         ).decode()
-        world.api.store_node(node)
+        world.api.store(node, "nodes")
         assignment = orjson.dumps(damaged(rng, orjson.loads(held))).decode()
         spec = {"nodeName": f"odd{number}"}
         world.api.store(objects.pod(f"bound{number}", "8Gi", spec=spec, assignment=assignment))
@@ -139,8 +139,8 @@ async def test_no_stored_object_hides_the_others(world, seed):
         pod["metadata"]["annotations"][setting] = str(rng.choice(ODD))
         world.api.store(pod)
     world.api.store(objects.pod("shapeless", "1Gi") | {"spec": {"containers": 7}, "status": 7})
-    world.api.store_node(objects.node("shapeless", 24, taints=7))
-    world.api.store_node(objects.node("sound", 24))
+    world.api.store(objects.node("shapeless", 24, taints=7), "nodes")
+    world.api.store(objects.node("sound", 24), "nodes")
     world.api.store(objects.pod("last", "24Gi"))
     async with running(world.watcher.run()):
         await until(lambda: world.watcher.has_synced)
@@ -169,7 +169,7 @@ def test_a_bound_pod_counts_on_every_gpu_that_it_could_be_on(world, annotations,
 
 
 async def test_a_pod_that_can_no_longer_be_read_keeps_what_it_held(world):
-    world.api.store_node(objects.node("a", 24))
+    world.api.store(objects.node("a", 24), "nodes")
     raw = world.tenant("t", "8Gi", "a-0")
     async with running(world.watcher.run()):
         await until(lambda: world.watcher.has_synced)

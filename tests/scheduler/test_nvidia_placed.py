@@ -15,7 +15,7 @@ SLICE = {SHARED: "1"}
 
 def why(world, raw):
     pod = read_pod(raw)
-    return str(why_no_room(world.cluster, pod.request, pod.rules))
+    return str(why_no_room(world.cluster, pod.placer, pod.rules))
 
 
 async def test_each_kind_of_pod_stays_on_its_kind_of_node(world):

@@ -47,7 +47,7 @@ async def test_no_more_are_evicted_than_needed(world):
     ],
 )
 async def test_a_pod_under_a_disruption_budget_is_never_added(full, namespace, spec, victims):
-    full.api.budgets = [{"metadata": {"namespace": namespace}, "spec": spec}]
+    full.api.budgets["a"] = {"metadata": {"namespace": namespace}, "spec": spec}
     assert await preempt(full, "24Gi", ["p2", "p1"]) == victims
 
 

@@ -30,12 +30,12 @@ async def test_a_refused_pod_is_woken_once_and_only_if_it_now_fits(world):
     for name, memory in [("small", "8Gi"), ("large", "9Gi")]:
         assert await world.passed(world.pod(name, memory), ["a"]) == []
     await world.waker.wake_those_that_fit()
-    assert world.api.bumped == []
+    assert world.api.patched == []
     world.cluster.drop_pod("first")
     await world.waker.wake_those_that_fit()
     world.node("a", 24)
     await world.waker.wake_those_that_fit()
-    assert world.api.bumped == ["small"]
+    assert world.api.patched == ["small"]
 
 
 async def test_a_search_for_room_outside_the_sample_holds_off_preemption_until_it_ends(world):
@@ -55,7 +55,7 @@ async def test_a_search_for_room_outside_the_sample_holds_off_preemption_until_i
     world.node("roomy", 24)
     assert [await preempts() for _ in range(6)] == [False] * 4 + [True] * 2
     async with running(world.searcher.run()):
-        await until(lambda: world.api.bumped == ["p"] * 4)
+        await until(lambda: world.api.patched == ["p"] * 4)
 
 
 async def test_events_are_posted_once_and_only_where_gpus_are_the_cause(world):

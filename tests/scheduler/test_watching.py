@@ -5,14 +5,15 @@ from gpufence.core.quantity import GIB
 from gpufence.kube.errors import api_error
 from gpufence.scheduler.version_bump import wake
 from gpufence.scheduler.watching import Watcher
+from tests.fake_api import FakeApi
 from tests.scheduler import objects
-from tests.scheduler.world import Api, running, until
+from tests.scheduler.world import running, until
 
 
 @pytest.fixture
 def api():
-    api = Api()
-    api.store_node(objects.node("a", 24))
+    api = FakeApi()
+    api.store(objects.node("a", 24), "nodes")
     api.store(objects.pod("first", "8Gi"))
     api.store(objects.pod("second", "8Gi"))
     api.store(objects.pod("gated", "8Gi", spec={"schedulingGates": [{"name": "queue"}]}))
@@ -36,7 +37,7 @@ async def test_a_binding_that_lands_at_the_last_moment_is_counted_by_the_new_lea
         assert world.room("a") == [24]
         await watcher.catch_up()
         assert world.room("a") == [16]
-    assert api.bumped == ["first", "second"]
+    assert api.patched == ["first", "second"]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,6 @@ async def test_a_bump_waits_out_an_outage_but_not_one_unwritable_pod(
     watcher = Watcher(api, world.cluster)
     async with running(watcher.run()):
         for bumping in (watcher.catch_up, lambda: wake(api, world.cluster.pods["first"])):
-            errors[:], api.bumped = [api_error(status, body)] * 9, []
+            errors[:], api.patched = [api_error(status, body)] * 9, []
             await bumping()
-            assert ("first" in api.bumped) == passes
+            assert ("first" in api.patched) == passes

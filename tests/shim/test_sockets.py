@@ -10,6 +10,7 @@ import pytest
 
 from gpufence.agent.hardware.nvml import NvmlError
 from gpufence.agent.quota import sockets as measuring
+from gpufence.agent.quota.sockets import listen
 
 
 async def ask(folder, question):
@@ -83,8 +84,8 @@ async def test_a_flood_fills_its_own_pods_queue_and_no_other(folder):
     sockets = measuring.Sockets(lambda uuid: asked.append(uuid) or two_processes(uuid))
     with contextlib.ExitStack() as flood:
         async with contextlib.aclosing(sockets):
-            sockets.open(folder, ["GPU-a"])
-            sockets.open(folder.with_name("vandal"), ["GPU-a"])
+            sockets.serve(folder, listen(folder), ["GPU-a"])
+            sockets.serve(folder.with_name("vandal"), listen(folder.with_name("vandal")), ["GPU-a"])
             assert await ask(folder.with_name("vandal"), b"1 used GPU-b\n") == b"0\n"
             connected = 0
             for _ in range(2 * measuring.MOST_QUEUED):
@@ -100,7 +101,7 @@ async def test_a_flood_fills_its_own_pods_queue_and_no_other(folder):
 async def test_questions_past_the_rate_wait_their_turn(folder):
     async with contextlib.aclosing(measuring.Sockets(two_processes, rate=1e-6)) as sockets:
         for name in ("agent", "other"):
-            sockets.open(folder.with_name(name))
+            sockets.serve(folder.with_name(name), listen(folder.with_name(name)))
         for _ in range(measuring.MOST_QUEUED):
             assert await ask(folder, b"1 used GPU-a\n") == b"123\n"
         one_too_many = asyncio.create_task(ask(folder, b"1 used GPU-a\n"))

@@ -21,12 +21,12 @@ from hypothesis import strategies as st
 from gpufence.core import names
 from gpufence.core.errors import UserError
 from gpufence.core.raw import annotations_of
-from gpufence.core.request import read_request
 from gpufence.local.manifests.mutation import as_json, as_yaml, mutate_documents
 from gpufence.local.manifests.reading import parse_manifests
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
 from gpufence.webhook.mutation import Settings
 from gpufence.webhook.review import MalformedReviewError, Outcome, Reviewer, review_of
+from gpufence.webhook.validation import validate
 from tests.fuzzing import places, spliced
 from tests.webhook.pods import VOID, container, foreign, holding, pod
 
@@ -203,12 +203,12 @@ def test_no_request_is_left_half_translated(original, namespace):
     admitted = asyncio.run(check_review(orjson.dumps(review_of(original, "u", namespace))))
     if admitted is None or names.INJECT in annotations_of(admitted):
         return
-    request = read_request(admitted)
+    placer = validate(admitted)
     for each in admitted["spec"]["containers"] + admitted["spec"]["initContainers"]:
         limits = each["resources"]["limits"]
         assert not {name for tool in TOOLS for name in tool.resources} & limits.keys()
         if NAMESPACES[namespace].memory and limits.get(names.NVIDIA_GPU) == "1":
-            assert request.nvidia and names.MEMORY in limits
+            assert not placer.picks_gpus and names.MEMORY in limits
 
 
 @fuzz

@@ -15,22 +15,20 @@ from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
 from gpufence.webhook.main import Installation, Listening, run_webhook
 from gpufence.webhook.mutation import Settings
 from gpufence.webhook.namespaces import Namespaces
+from tests.fake_api import FakeApi
 
 
-class Api:
-    def __init__(self, answer):
-        self.answer = answer
-
-    async def get(self, resource, name):
-        if isinstance(self.answer, Exception):
-            raise self.answer
-        return {"metadata": {"name": name, "annotations": self.answer}}
+def failing_with(error):
+    api = FakeApi()
+    api.failing["namespaces"] = error
+    return api
 
 
 async def test_it_is_read_afresh_each_time():
-    namespaces = Namespaces(api := Api({"gpufence.io/adopt": "true"}))
+    namespaces, annotations = Namespaces(api := FakeApi()), {"gpufence.io/adopt": "true"}
+    api.store({"metadata": {"name": "new", "annotations": annotations}}, "namespaces")
     assert await namespaces.defaults("new") == Defaults(adopt=True)
-    api.answer = {}
+    annotations.clear()
     assert await namespaces.defaults("new") == NO_DEFAULTS
 
 
@@ -39,14 +37,14 @@ async def test_it_is_read_afresh_each_time():
     [(UnreachableError("no answer"), "no answer"), (TimeoutError(), "timed out")],
 )
 async def test_a_failed_read_is_not_taken_for_no_default(error, cause):
-    defaults = await Namespaces(Api(error)).defaults("new")
+    defaults = await Namespaces(failing_with(error)).defaults("new")
     assert isinstance(defaults.fault, UnavailableError)
     assert str(defaults.fault) == f"gpufence cannot read namespace new: {cause}. Try again."
 
 
 @pytest.mark.parametrize("name", ["", "..", "a/b", "a" * 64])
 async def test_what_is_no_name_is_not_looked_up(name):
-    assert await Namespaces(Api(AssertionError())).defaults(name) == NO_DEFAULTS
+    assert await Namespaces(failing_with(AssertionError())).defaults(name) == NO_DEFAULTS
 
 
 @pytest.mark.parametrize(("watches", "status"), [(False, 200), (True, 503)])

@@ -75,7 +75,9 @@ class Team:
     def assigned(self, pod: Json) -> dict[str, int]:
         """MiB by GPU UUID, from the pod's annotation."""
         assignment = read_assignment(self.api.get(pod))
-        return {each.uuid: each.memory // MIB for each in assignment.portions} if assignment else {}
+        return (
+            {each.uuid: each.request // MIB for each in assignment.portions} if assignment else {}
+        )
 
     def held(self, pod: Json) -> dict[str, float]:
         """MiB by GPU UUID, from the simulated driver's books."""

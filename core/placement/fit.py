@@ -5,7 +5,9 @@ from enum import IntEnum
 from gpufence.core import names
 from gpufence.core.gpu import Gpu
 from gpufence.core.quantity import format_quantity, humanize
-from gpufence.core.request import Request
+from gpufence.core.request import MAX_COMPUTE, Policy, Request
+
+_FULL = 1_000_000
 
 
 class Obstacle(IntEnum):
@@ -17,20 +19,9 @@ class Obstacle(IntEnum):
     UNHEALTHY = 3
     TOO_SMALL = 4
     NOT_CHOSEN = 5
-    NOT_OFFERED = 6
-
-
-def is_offered(request: Request, gpu: Gpu) -> bool:
-    """A GPU has one owner, and serves only the kind of pod that its owner places."""
-    if request.nvidia:
-        return gpu.nvidia_owned and gpu.nvidia_resource in ("", request.nvidia)
-    # A CUDA process cannot count on more than one MIG instance.
-    return not gpu.nvidia_owned and not (gpu.parent and request.gpus > 1)
 
 
 def obstacle(request: Request, gpu: Gpu) -> Obstacle:
-    if not is_offered(request, gpu):
-        return Obstacle.NOT_OFFERED
     if not request.allows(gpu.model, gpu.uuid):
         return Obstacle.NOT_CHOSEN
     memory = request.memory_on(gpu.capacity)
@@ -67,9 +58,11 @@ def verdict(request: Request, gpu: Gpu) -> str:
         case Obstacle.NOT_CHOSEN:
             by_model = not request.models.allows_substring(gpu.model)
             return f"is ruled out by {names.GPU_MODEL if by_model else names.GPU_UUID}"
-        case Obstacle.NOT_OFFERED:
-            if request.nvidia:
-                return f"is not offered as {request.nvidia}"
-            if gpu.nvidia_owned:
-                return "belongs to NVIDIA's device plugin"
-            return "is a MIG instance, which cannot be one of several GPUs"
+
+
+def preference(policy: Policy, gpu: Gpu) -> int:
+    """Lower is better. Binpack wants the least room; spread, the least memory or compute taken."""
+    if policy is Policy.BINPACK:
+        return gpu.room
+    memory = _FULL - gpu.room * _FULL // max(1, gpu.capacity)
+    return max(memory, gpu.booked_compute * _FULL // MAX_COMPUTE)

@@ -9,15 +9,15 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import grpc
 from prometheus_client import Counter
 
-from gpufence.agent.admission import protocol
 from gpufence.agent.admission.edits import ContainerEdits
-from gpufence.agent.admission.kubelet import call_kubelet, is_listening
-from gpufence.agent.admission.protocol import Message
+from gpufence.agent.admission.kubelet import device_plugin_pb2 as api
+from gpufence.agent.admission.kubelet import device_plugin_pb2_grpc as services
+from gpufence.agent.admission.kubelet.calls import channel_to, is_listening
 from gpufence.core import names
 from gpufence.core.errors import GpufenceError
 
@@ -46,8 +46,6 @@ class DevicePlugin:
         self._kubelet = kubelet_dir / "device-plugins/kubelet.sock"
         self._socket = self._kubelet.with_name(SOCKET_NAME)
         self._allocate = allocate
-        self._calls = 0
-        self._quiet_since = 0.0
 
     async def run(self) -> None:
         """Serve one kubelet after another. When cancelled, finish the pod being admitted."""
@@ -64,75 +62,100 @@ class DevicePlugin:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _serve_one_kubelet(self) -> None:
-        watched, lost, leaving = asyncio.Event(), asyncio.Event(), asyncio.Event()
-
-        async def list_and_watch(request: Message, context: Context) -> AsyncIterator[Message]:
-            context.add_done_callback(lambda _: lost.set())  # type: ignore[arg-type]
-            shares = [{"ID": str(number), "health": "Healthy"} for number in range(SHARES)]
-            yield protocol.ListAndWatchResponse(devices=shares)
-            watched.set()
-            await leaving.wait()
-
-        server = grpc.aio.server(handlers=[self._handlers(list_and_watch)])
+        session, server = _Session(self._allocate), grpc.aio.server()
+        services.add_DevicePluginServicer_to_server(session, server)
         self._socket.unlink(missing_ok=True)
         server.add_insecure_port(f"unix:{self._socket}")
         await server.start()
         try:
             async with asyncio.timeout(_REGISTER_SECONDS):
                 await self._register()
-                await _either(watched, lost)
+                await _either(session.watched, session.lost)
             self.registered.set()
             _REGISTRATIONS.inc()
             log.info("registered with the kubelet")
-            await lost.wait()
+            await session.lost.wait()
             log.warning("lost the kubelet")
         except asyncio.CancelledError:
-            await self._drain()
+            await session.drain()
             raise
         finally:
             self.registered.clear()
-            leaving.set()
+            session.leaving.set()
             await server.stop(grace=None)
 
     async def _register(self) -> None:
-        request = protocol.RegisterRequest(
-            version=protocol.VERSION, endpoint=SOCKET_NAME, resource_name=names.SHARE
+        request = api.RegisterRequest(
+            version="v1beta1", endpoint=SOCKET_NAME, resource_name=names.SHARE
         )
-        await call_kubelet(self._kubelet, protocol.REGISTER, request)
+        async with channel_to(self._kubelet) as channel:
+            await services.RegistrationStub(channel).Register(request)
 
-    def _handlers(self, list_and_watch: Callable[..., Any]) -> grpc.GenericRpcHandler:
-        async def options(request: Message, context: Context) -> Message:
-            return protocol.Empty()
 
-        unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
-        read_request = protocol.AllocateRequest.FromString
-        methods: dict[str, Any] = {
-            "GetDevicePluginOptions": unary(options, None, protocol.serialize),
-            "ListAndWatch": stream(list_and_watch, None, protocol.serialize),
-            "Allocate": unary(self._serve_allocate, read_request, protocol.serialize),
-        }
-        return grpc.method_handlers_generic_handler(protocol.PLUGIN_SERVICE, methods)
+class _Session(services.DevicePluginServicer):
+    """The calls of one kubelet, from its start until it goes."""
 
-    async def _serve_allocate(self, request: Message, context: Context) -> Message:
+    def __init__(self, allocate: Callable[[], Awaitable[ContainerEdits]]) -> None:
+        self.watched, self.lost, self.leaving = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._allocate = allocate
+        self._calls = 0
+        self._quiet_since = 0.0
+
+    async def GetDevicePluginOptions(
+        self, request: api.Empty, context: Context
+    ) -> api.DevicePluginOptions:
+        return api.DevicePluginOptions()
+
+    async def GetPreferredAllocation(self, request: object, context: Context) -> NoReturn:
+        await context.abort(grpc.StatusCode.UNIMPLEMENTED, "one share is as good as another")
+
+    async def ListAndWatch(
+        self, request: api.Empty, context: Context
+    ) -> AsyncIterator[api.ListAndWatchResponse]:
+        context.add_done_callback(lambda _: self.lost.set())  # type: ignore[arg-type]
+        shares = [api.Device(ID=str(number), health="Healthy") for number in range(SHARES)]
+        yield api.ListAndWatchResponse(devices=shares)
+        self.watched.set()
+        await self.leaving.wait()
+
+    async def Allocate(
+        self, request: api.AllocateRequest, context: Context
+    ) -> api.AllocateResponse:
         self._calls += 1
         try:
-            answer = (await self._allocate()).as_response()
+            response = _response(await self._allocate())
         except GpufenceError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"gpufence: {error}")
         finally:
             self._calls -= 1
             self._quiet_since = asyncio.get_running_loop().time()
-        return protocol.AllocateResponse(
-            container_responses=[answer for _ in request.container_requests]
+        return api.AllocateResponse(
+            container_responses=[response] * len(request.container_requests)
         )
 
-    async def _drain(self) -> None:
+    async def drain(self) -> None:
         now = asyncio.get_running_loop().time
         self._quiet_since = now()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 while self._calls or now() < self._quiet_since + _QUIET_SECONDS:  # noqa: ASYNC110
                     await asyncio.sleep(_LOOK_SECONDS)
+
+
+def _response(edits: ContainerEdits) -> api.ContainerAllocateResponse:
+    response = api.ContainerAllocateResponse(envs=edits.variables)
+    for each in edits.mounts:
+        response.mounts.add(
+            host_path=str(each.on_node),
+            container_path=each.in_container,
+            read_only=not each.writable,
+        )
+    for each in edits.devices:
+        response.devices.add(
+            host_path=str(each.on_node), container_path=each.in_container, permissions="rw"
+        )
+    response.cdi_devices.extend(api.CDIDevice(name=name) for name in edits.cdi_devices)
+    return response
 
 
 async def _either(*events: asyncio.Event) -> None:

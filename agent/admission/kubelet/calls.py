@@ -1,14 +1,15 @@
 """Calls to the kubelet, and what its pod-resources service says about devices."""
 
+import contextlib
 import socket
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
 import grpc
 
-from gpufence.agent.admission import protocol
-from gpufence.agent.admission.protocol import Message
+from gpufence.agent.admission.kubelet import pod_resources_pb2 as api
+from gpufence.agent.admission.kubelet.pod_resources_pb2_grpc import PodResourcesListerStub
 from gpufence.agent.admission.retry import NotYetError
 
 DeviceIds = dict[str, list[str]]  # By resource.
@@ -20,9 +21,12 @@ _CALL_SECONDS = 10
 
 
 async def holdings(kubelet_dir: Path) -> Holdings:
-    reply = await _ask(kubelet_dir, protocol.LIST_POD_RESOURCES)
+    async with _pod_resources(kubelet_dir) as channel:
+        reply = await PodResourcesListerStub(channel).List(
+            api.ListPodResourcesRequest(), timeout=_CALL_SECONDS
+        )
     pods: Holdings = defaultdict(dict)
-    for pod in protocol.ListPodResourcesResponse.FromString(reply).pod_resources:
+    for pod in reply.pod_resources:
         containers = pods[f"{pod.namespace}/{pod.name}"]
         for container in pod.containers:
             # Of two pods with one name, we cannot tell which has the devices.
@@ -33,16 +37,16 @@ async def holdings(kubelet_dir: Path) -> Holdings:
 
 async def healthy_devices(kubelet_dir: Path) -> DeviceIds:
     """Of every plugin that is registered now, whether or not a pod holds them."""
-    reply = await _ask(kubelet_dir, protocol.ALLOCATABLE_RESOURCES)
-    return _by_resource(protocol.AllocatableResourcesResponse.FromString(reply).devices)
+    async with _pod_resources(kubelet_dir) as channel:
+        call = PodResourcesListerStub(channel).GetAllocatableResources
+        reply = await call(api.AllocatableResourcesRequest(), timeout=_CALL_SECONDS)
+    return _by_resource(reply.devices)
 
 
-async def call_kubelet(address: Path, method: str, request: Message) -> bytes:
-    # A channel of its own each time: a shared one would wait out gRPC's back-off after a restart.
+def channel_to(address: Path) -> grpc.aio.Channel:
+    """One for each call: a shared one would wait out gRPC's back-off after a restart."""
     options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
-    async with grpc.aio.insecure_channel(f"unix:{address}", options) as channel:
-        call = channel.unary_unary(method, protocol.serialize, bytes)
-        return await call(request, timeout=_CALL_SECONDS)
+    return grpc.aio.insecure_channel(f"unix:{address}", options)
 
 
 def is_listening(address: Path) -> bool:
@@ -55,17 +59,18 @@ def is_listening(address: Path) -> bool:
         return True
 
 
-async def _ask(kubelet_dir: Path, method: str) -> bytes:
+@contextlib.asynccontextmanager
+async def _pod_resources(kubelet_dir: Path) -> AsyncIterator[grpc.aio.Channel]:
     try:
-        address = kubelet_dir / "pod-resources/kubelet.sock"
-        return await call_kubelet(address, method, protocol.Empty())
+        async with channel_to(kubelet_dir / "pod-resources/kubelet.sock") as channel:
+            yield channel
     except grpc.aio.AioRpcError as error:
         # It limits the rate of calls, and after a restart opens this socket late.
-        problem = f"the kubelet does not list its devices: {error.details()}"
-        raise NotYetError(problem, "Check the kubelet.", _CALL_SECONDS) from None
+        cause = f"the kubelet does not list its devices: {error.details()}"
+        raise NotYetError(cause, "Check the kubelet.", _CALL_SECONDS) from None
 
 
-def _by_resource(devices: Iterable[Message]) -> DeviceIds:
+def _by_resource(devices: Iterable[api.ContainerDevices]) -> DeviceIds:
     found: DeviceIds = {}
     for each in devices:
         found.setdefault(each.resource_name, []).extend(each.device_ids)

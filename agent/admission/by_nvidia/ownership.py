@@ -11,17 +11,17 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpufence.agent.admission.device_ids import uuids_by_id
-from gpufence.agent.admission.kubelet import healthy_devices, is_listening
-from gpufence.agent.admission.publisher import published
+from gpufence.agent.admission.kubelet.calls import healthy_devices, is_listening
 from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.core import names
 from gpufence.core.gpu import Gpu
+from gpufence.core.inventory import published
 from gpufence.kube.resources import Object
 
 SILENCE_SECONDS = 300  # As long as the kubelet keeps a lost plugin's resource.
 
 _SOCKET = re.compile(r"nvidia(-gpu.*|-mig-.*|GPU-.*)?\.sock")  # The third is GKE's.
+_REPLICA = re.compile(r"(::|/vgpu)[0-9]+$")
 _OPERATOR_RUNS_PLUGIN = "nvidia.com/gpu.deploy.device-plugin"
 _LABELS_THAT_RULE_IT_OUT = {
     names.GPU_OWNER: "gpufence",
@@ -53,7 +53,7 @@ class Ownership:
         self._resources |= offered
 
     def decide(self, node: Object, pods_hold_its_resources: bool) -> None:
-        """Call once the driver is loaded: NVIDIA's plugin cannot start before that either."""
+        """Call once the driver is loaded: NVIDIA's plugin cannot start before that. Blocks."""
         labels, now = node["metadata"].get("labels") or {}, time.monotonic()
         if not self._has_recalled:
             self._recall(node, labels, now)
@@ -73,16 +73,16 @@ class Ownership:
 
     def mark(self, gpus: Iterable[Gpu]) -> None:
         for gpu in gpus if self.why_nvidias else ():
-            gpu.nvidia_owned, gpu.nvidia_resource = True, self._resources.get(gpu.uuid, "")
+            gpu.owner, gpu.resource = names.NVIDIA_PLUGIN, self._resources.get(gpu.uuid, "")
             if self._offered and gpu.uuid not in self._offered:
                 gpu.fault = gpu.fault or "NVIDIA's device plugin does not offer it"
 
     def _recall(self, node: Object, labels: dict[str, str], now: float) -> None:
         gpus = published(node)
-        self._resources = {gpu.uuid: gpu.nvidia_resource for gpu in gpus} | self._resources
+        self._resources = {gpu.uuid: gpu.resource for gpu in gpus} | self._resources
         # On a new node only, since the Operator sets this even where its plugin is turned off.
         is_coming = not gpus and labels.get(_OPERATOR_RUNS_PLUGIN) == "true"
-        if is_coming or any(gpu.nvidia_owned for gpu in gpus):
+        if is_coming or any(gpu.owner for gpu in gpus):
             self.why_nvidias, self._awaited_until = "it is awaited", now + SILENCE_SECONDS
         self._has_recalled = True
 
@@ -95,3 +95,13 @@ class Ownership:
 def _advertises(node: Object, section: str) -> bool:
     amounts = node.get("status", {}).get(section) or {}
     return any(names.is_nvidia_resource(name) and count != "0" for name, count in amounts.items())
+
+
+def uuids_by_id(ids: Iterable[str], devices: Iterable[Device]) -> dict[str, str]:
+    """The GPUs behind NVIDIA's `UUID` and `UUID::3`, and GKE's `nvidia0` and `nvidia0/vgpu3`."""
+    known = {}
+    for device in devices:
+        known[device.uuid] = device.uuid
+        if not device.parent:
+            known[f"nvidia{device.minor}"] = device.uuid
+    return {each: uuid for each in ids if (uuid := known.get(_REPLICA.sub("", each)))}

@@ -1,19 +1,46 @@
-"""Works out which pod an Allocate call is for, since the call does not say.
+"""Answers Allocate, which does not say which pod it is for.
 
 The kubelet admits one pod at a time, and lists only the pods that it has reached. So the pod is
 the listed one that still lacks a share. Both lists must be fresh, and the kubelet's must be the
 older: a cache or a counter picks the wrong pod after a rejection or a reused name.
 """
 
+import logging
 from collections.abc import Iterable
+from pathlib import Path
 
-from gpufence.agent.admission.kubelet import Holdings
-from gpufence.agent.admission.retry import NotYetError
+from prometheus_client import Counter, Histogram
+
+from gpufence.agent.admission.admission import Admission
+from gpufence.agent.admission.edits import ContainerEdits
+from gpufence.agent.admission.kubelet.calls import Holdings, holdings
+from gpufence.agent.admission.retry import NotYetError, with_retries
 from gpufence.agent.pods import limits_by_container, name_of
 from gpufence.core import names
 from gpufence.core.assignment import has_finished
-from gpufence.core.errors import UserError
+from gpufence.core.errors import GpufenceError, UserError
 from gpufence.kube.resources import Object
+
+log = logging.getLogger(__name__)
+
+_ALLOCATIONS = Counter("gpufence_agent_allocations", "Allocate calls, by result.", ["result"])
+_DURATION = Histogram("gpufence_agent_allocate_seconds", "Time taken to answer Allocate.")
+
+
+async def allocate(kubelet_dir: Path, admission: Admission) -> ContainerEdits:
+    async def attempt() -> ContainerEdits:
+        held = await holdings(kubelet_dir)
+        return await admission.prepare(lambda pods: pod_being_admitted(held, pods))
+
+    with _DURATION.time():
+        try:
+            edits = await with_retries(attempt)
+        except GpufenceError as error:
+            _ALLOCATIONS.labels("refused").inc()
+            log.warning("refused a pod", extra={"error": error})
+            raise
+    _ALLOCATIONS.labels("granted").inc()
+    return edits
 
 
 def pod_being_admitted(held: Holdings, pods: Iterable[Object]) -> Object:

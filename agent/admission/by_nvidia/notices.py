@@ -41,19 +41,24 @@ class Noticeboard:
                 self._events.post(notice.about, notice.reason, notice.message, warning=True)
 
 
+def holds_nvidia(pod: NodePod) -> bool:
+    """With a quota or without."""
+    return any(map(names.is_nvidia_resource, pod.resources))
+
+
 def about_gpus(
     node: Object, gpus: Sequence[Gpu], devices: Iterable[Device], pods: Sequence[NodePod]
 ) -> Iterator[Notice]:
     totals = {device.uuid: device.total for device in devices}
-    theirs = {gpu.uuid: gpu for gpu in gpus if gpu.nvidia_owned}
-    ours = [pod for pod in pods if not pod.holds_nvidia and theirs.keys() & pod.quotas]
+    theirs = {gpu.uuid: gpu for gpu in gpus if gpu.owner}
+    ours = [pod for pod in pods if not holds_nvidia(pod) and theirs.keys() & pod.portions]
     yield from _clash(node, ours)
     for gpu in theirs.values():
-        on_it = [pod for pod in pods if gpu.uuid in pod.quotas]
+        on_it = [pod for pod in pods if gpu.uuid in pod.portions]
         yield from _overbooking(node, gpu, on_it)
         mps_limit = _mps_limit(node, totals.get(gpu.uuid, 0))
         for pod in on_it:
-            if pod.holds_nvidia and (message := _why_too_large(pod, gpu, mps_limit)):
+            if holds_nvidia(pod) and (message := _why_too_large(pod, gpu, mps_limit)):
                 yield Notice(pod.subject.reference, reasons.TOO_LARGE, message, gpu.uuid)
 
 
@@ -64,8 +69,8 @@ def escapes(pods: Iterable[NodePod], admitted: Collection[str]) -> Iterator[Noti
         "Delete it, and do not send it here by nodeName until the agent runs."
     )
     for pod in pods:
-        has_started_asking = pod.holds_nvidia and pod.requested and pod.containers
-        if has_started_asking and not pod.quotas and pod.subject.uid not in admitted:
+        has_started_asking = holds_nvidia(pod) and pod.requested and pod.containers
+        if has_started_asking and not pod.portions and pod.subject.uid not in admitted:
             yield Notice(pod.subject.reference, reasons.NOT_ENFORCED, message)
 
 
@@ -86,7 +91,7 @@ def _clash(node: Object, ours: Sequence[NodePod]) -> Iterator[Notice]:
 
 
 def _overbooking(node: Object, gpu: Gpu, pods: Sequence[NodePod]) -> Iterator[Notice]:
-    if (booked := sum(pod.quotas[gpu.uuid] for pod in pods)) > gpu.capacity:
+    if (booked := sum(pod.portions[gpu.uuid].request for pod in pods)) > gpu.capacity:
         message = (
             f"GPU {gpu.index} has {humanize(gpu.capacity)}, and NVIDIA's device plugin has put "
             f"quotas of {humanize(booked)} on it ({_named(pods)}). An allocation can fail inside "
@@ -97,14 +102,14 @@ def _overbooking(node: Object, gpu: Gpu, pods: Sequence[NodePod]) -> Iterator[No
 
 
 def _why_too_large(pod: NodePod, gpu: Gpu, mps_limit: int) -> str:
-    quota = pod.quotas[gpu.uuid]
+    quota = pod.portions[gpu.uuid].request
     if mps_limit and quota > mps_limit:
         return (
             f"This pod's quota of {format_quantity(quota)} on GPU {gpu.index} is more than its MPS "
             f"share: MPS refuses each process anything past {format_quantity(mps_limit)}. Lower "
             f"{names.MEMORY}, or NVIDIA's replicas."
         )
-    if quota == gpu.capacity and sum(pod.quotas.values()) < pod.requested:
+    if quota == gpu.capacity and pod.subject.template.quota < pod.requested:
         return (
             f"This pod asks for more than the {gpu.noun} that it "
             f"was given, so its quota on GPU {gpu.index} is {format_quantity(quota)}. Lower "

@@ -1,0 +1,102 @@
+"""Prepares each pod that arrives, through its back end, and releases each that has ended."""
+
+import asyncio
+from collections.abc import Callable
+
+from gpufence.agent.admission.backend import Admitter, Arrival
+from gpufence.agent.admission.edits import ContainerEdits, mounts_of
+from gpufence.agent.admission.offer import Offer
+from gpufence.agent.admission.retry import NotYetError
+from gpufence.agent.hardware.gpus import Survey
+from gpufence.agent.node_pods import NodePod, NodePods, read_node_pod
+from gpufence.agent.pods import uid_of
+from gpufence.core.errors import UnavailableError
+from gpufence.core.placement.bookings import Bookings
+from gpufence.core.placement.placer import NoRoomError
+from gpufence.core.placement.reading import read_booking
+from gpufence.kube.errors import KubeError
+from gpufence.kube.resources import Object
+from gpufence.service.lifecycle import repeat
+
+_DRIVER_SECONDS = 30
+_API_SECONDS = 30
+_SURVIVOR_SECONDS = 15
+_ROUND_SECONDS = 2
+
+
+class Admission:
+    def __init__(self, admitter: Admitter, offer: Offer, node_pods: NodePods) -> None:
+        self._admitter = admitter
+        self._reconciler = admitter.reconciler
+        self._offer = offer
+        self._node_pods = node_pods
+        # A release with a listing from before an admission would remove the new pod's folder.
+        self._turn = asyncio.Lock()
+
+    async def prepare(self, pick: Callable[[list[Object]], Object]) -> ContainerEdits:
+        """`pick` finds the pod in a fresh listing. A `NotYetError` is worth another try."""
+        if not self._offer.hardware.settled.is_set():
+            raise NotYetError("the driver is still being loaded", "Try again.", _DRIVER_SECONDS)
+        try:
+            async with self._turn:
+                pods = await self._release_ended()
+                return await self._prepare(pick(pods), pods)
+        except KubeError as error:
+            if error.is_about_the_object:
+                raise
+            raise NotYetError(error.cause, error.remedy, _API_SECONDS) from None
+        except OSError as error:
+            cause = f"cannot write the pod's files: {error}"
+            raise UnavailableError(cause, "Check the node.") from None
+
+    async def release(self) -> None:
+        """The pods that have ended. The watch says when to look, and a listing decides."""
+        if self._reconciler.uids - self._node_pods.by_uid.keys():
+            async with self._turn:
+                await self._release_ended()
+
+    async def run(self) -> None:
+        await self._node_pods.cache.synced.wait()
+        await repeat(self.release, _ROUND_SECONDS)
+
+    async def _release_ended(self) -> list[Object]:
+        """Returns the others."""
+        pods = await self._admitter.list_pods()
+        await self._reconciler.keep_only({uid_of(pod) for pod in pods})
+        return pods
+
+    async def _prepare(self, pod: Object, pods: list[Object]) -> ContainerEdits:
+        uid, booking, foreign_pods = uid_of(pod), read_booking(pod), set[str]()
+        assert booking, "a pod that holds a share has a booking"
+        # A pod that is admitted again keeps what it has, whatever else cannot be read.
+        if booking.problem and not (booking.assignment and uid in self._reconciler.admitted):
+            raise booking.problem
+
+        async def look(with_expected: bool) -> tuple[Survey, Bookings]:
+            others = {uid_of(each): read_node_pod(each) for each in pods if each is not pod}
+            ours = {uid, *(other for other, each in others.items() if each.portions)}
+            survey = await self._offer.survey(others.values(), ours)
+            foreign_pods.update(survey.foreign_pods)
+            return survey, self._bookings(survey, others, with_expected)
+
+        backend = next(each for each in self._offer.backends if each.serves(booking))
+        try:
+            edits = await backend.prepare(Arrival(pod, booking, look))
+        except NoRoomError as error:
+            # A force-deleted pod's room is given away seconds before its processes end.
+            if error.never or foreign_pods.isdisjoint([*self._reconciler.store.lately_removed]):
+                raise
+            raise NotYetError(error.cause, error.remedy, _SURVIVOR_SECONDS) from None
+        if booking.request.inject:
+            edits += await asyncio.to_thread(mounts_of, self._reconciler.store.folder(uid))
+        return edits
+
+    def _bookings(self, survey: Survey, pods: dict[str, NodePod], with_expected: bool) -> Bookings:
+        bookings = Bookings(survey.gpus)
+        for uid, pod in pods.items():
+            is_here = pod.has_started or uid in self._reconciler.uids
+            # What a pod with no readable assignment uses is already counted, as foreign.
+            is_pending = uid in self._reconciler.pending
+            if pod.booking and (is_pending or (pod.portions and (is_here or with_expected))):
+                bookings.book(uid, pod.booking)
+        return bookings

@@ -1,0 +1,82 @@
+"""The seam between back ends on the node, and the steps that they have in common."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from gpufence.agent.admission.edits import ContainerEdits
+from gpufence.agent.hardware.gpus import Survey
+from gpufence.agent.node_pods import NodePod
+from gpufence.agent.pods import name_of, uid_of, unfinished_on
+from gpufence.agent.quota.reconciler import Reconciler
+from gpufence.core import names
+from gpufence.core.assignment import Assignment
+from gpufence.core.gpu import Gpu
+from gpufence.core.placement.bookings import Booking, Bookings
+from gpufence.core.raw import annotations_of
+from gpufence.kube.client import Client
+from gpufence.kube.resources import NAMESPACES, PODS, Object
+from gpufence.shim.quota import GpuQuota, Quota
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A pod that the kubelet is admitting."""
+
+    pod: Object
+    booking: Booking
+    # Gives the GPUs now, with the admitted pods booked. With True, also those on their way.
+    look: Callable[[bool], Awaitable[tuple[Survey, Bookings]]]
+
+
+class Backend(ABC):
+    @abstractmethod
+    def serves(self, booking: Booking) -> bool: ...
+
+    @abstractmethod
+    async def prepare(self, arrival: Arrival) -> ContainerEdits:
+        """Gives the pod its quota, unless it has one, and says how its containers get the GPUs.
+
+        Each of its containers comes here, and so may a pod that is admitted again.
+        """
+
+    @abstractmethod
+    async def amend(self, survey: Survey, node: Object, pods: Collection[NodePod]) -> None:
+        """Marks the GPUs that are this back end's, and those that it cannot grant."""
+
+    def report(self, node: Object, gpus: Sequence[Gpu]) -> None:  # noqa: B027
+        """Posts Events about the GPUs that were just published. `node` is from before that."""
+
+    async def run(self) -> None:  # noqa: B027
+        """Whatever work it has between admissions."""
+
+
+@dataclass(frozen=True)
+class Admitter:
+    """Writes a pod's assignment to the API, and its quota to the node."""
+
+    client: Client
+    node: str
+    reconciler: Reconciler
+    audit: bool = False  # For every namespace.
+
+    async def list_pods(self) -> list[Object]:
+        return await self.client.list(PODS, fields=unfinished_on(self.node))
+
+    async def record(self, pod: Object, assignment: Assignment) -> None:
+        """Through the status subresource, a right that cannot change what any pod runs."""
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        metadata = {"uid": uid_of(pod), "annotations": {names.ASSIGNMENT: assignment.encode()}}
+        changes = {"metadata": metadata}
+        await self.client.patch(PODS, name, namespace, changes=changes, subresource="status")
+
+    async def set_quota(self, pod: Object, assignment: Assignment, gpus: Iterable[Gpu]) -> None:
+        namespace = await self.client.get(NAMESPACES, pod["metadata"]["namespace"])
+        audit = self.audit or annotations_of(namespace).get(names.MODE) == "audit"
+        estimates = {gpu.uuid: gpu.context_estimate for gpu in gpus}
+        parts = (GpuQuota(it.uuid, it.request, estimates[it.uuid]) for it in assignment.portions)
+        await self.reconciler.admit(pod, assignment, Quota(tuple(parts), audit))
+        log.info("admitted a pod", extra={"pod": name_of(pod), "assignment": assignment.encode()})

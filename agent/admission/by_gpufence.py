@@ -1,0 +1,66 @@
+"""The default back end: gpufence picks a pod's GPUs, and grants them itself."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gpufence.agent.admission.backend import Admitter, Arrival, Backend
+from gpufence.agent.admission.edits import ContainerEdits
+from gpufence.agent.admission.grants import Granter
+from gpufence.agent.hardware.gpus import Hardware, Survey
+from gpufence.agent.node_pods import NodePod
+from gpufence.agent.pods import uid_of
+from gpufence.core import names
+from gpufence.core.assignment import Assignment
+from gpufence.core.errors import UserError
+from gpufence.core.placement.bookings import Booking
+from gpufence.core.placement.by_gpufence import GpufencePlacer
+from gpufence.kube.resources import Object
+
+
+@dataclass(frozen=True)
+class GpufenceBackend(Backend):
+    admitter: Admitter
+    hardware: Hardware
+    granter: Granter
+
+    def serves(self, booking: Booking) -> bool:
+        return isinstance(booking.placer, GpufencePlacer)
+
+    async def prepare(self, arrival: Arrival) -> ContainerEdits:
+        assignment = arrival.booking.assignment
+        if not (assignment and uid_of(arrival.pod) in self.admitter.reconciler.admitted):
+            assignment = await self._admit(arrival)
+        minors = {device.uuid: device.minor for device in self.hardware.devices}
+        uuids = [portion.uuid for portion in assignment.portions]
+        if missing := set(uuids) - minors.keys():
+            raise UserError(f"this node has lost {missing.pop()}", "Delete the pod.")
+        return await asyncio.to_thread(self.granter.grant, {uuid: minors[uuid] for uuid in uuids})
+
+    async def amend(self, survey: Survey, node: Object, pods: Collection[NodePod]) -> None:
+        """It comes after every other back end, and has the GPUs that they leave."""
+        way = self.granter.way
+        for gpu in survey.gpus:
+            if gpu.parent and not gpu.owner and not way.grants_mig_instances:
+                gpu.fault = gpu.fault or f"agent.grant={way} cannot grant a MIG instance"
+        cards = {each.uuid: each.minor for each in self.hardware.devices if not each.parent}
+        await asyncio.to_thread(self.granter.prepare, cards)
+
+    async def _admit(self, arrival: Arrival) -> Assignment:
+        placer, assignment = GpufencePlacer(arrival.booking.request), arrival.booking.assignment
+        # Of two pods given the same memory, the first to be admitted keeps it. But a pod that
+        # has been given none must also leave room for those that are on their way.
+        survey, bookings = await arrival.look(not assignment)
+        if owner := max((gpu.owner for gpu in survey.gpus), default=""):
+            theirs = max(gpu.resource for gpu in survey.gpus) or names.NVIDIA_GPU
+            raise UserError(
+                f"{owner} owns this node's GPUs ({survey.why_owned})",
+                f"Ask for {theirs} beside {names.MEMORY}, or use another node.",
+            )
+        if assignment:
+            placer.check(assignment, bookings)
+        else:
+            placer.require_room(bookings)
+            await self.admitter.record(arrival.pod, assignment := placer.assignment_on(bookings))
+        await self.admitter.set_quota(arrival.pod, assignment, survey.gpus)
+        return assignment

@@ -1,0 +1,103 @@
+"""Keeps the Node's inventory, and its total of `gpufence.io/memory`, in step with the offer."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpufence.agent.admission.backend import Admitter
+from gpufence.agent.admission.offer import Offer
+from gpufence.agent.node_pods import NodePods
+from gpufence.core import names, reasons
+from gpufence.core.errors import GpufenceError
+from gpufence.core.gpu import Gpu
+from gpufence.core.inventory import encode_inventory, published
+from gpufence.core.quantity import format_quantity
+from gpufence.core.raw import annotations_of
+from gpufence.kube.errors import KubeError
+from gpufence.kube.events import Events
+from gpufence.kube.resources import NODES, Object
+from gpufence.service.lifecycle import repeat
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 2
+_GOODBYE_SECONDS = 5
+
+
+class Publisher:
+    def __init__(
+        self, admitter: Admitter, offer: Offer, node_pods: NodePods, events: Events
+    ) -> None:
+        self.offering = False  # Whether the Node shows the GPUs as the driver has them.
+        self._client = admitter.client
+        self._reconciler = admitter.reconciler
+        self._offer = offer
+        self._node_pods = node_pods
+        self._events = events
+
+    async def run(self, *first: asyncio.Event) -> None:
+        ours = self._node_pods.cache.synced, self._offer.hardware.settled, self._reconciler.loaded
+        for event in (*first, *ours):
+            await event.wait()
+        try:
+            await repeat(self.publish, ROUND_SECONDS)
+        finally:
+            with contextlib.suppress(KubeError, TimeoutError):
+                async with asyncio.timeout(_GOODBYE_SECONDS):
+                    await self._withdraw("its agent has stopped")
+
+    def report_fault(self, message: str) -> None:
+        log.error("a GPU has failed", extra={"error": message})
+        if node := self._offer.node():
+            self._events.post(node, reasons.UNHEALTHY, message, warning=True)
+
+    async def publish(self) -> None:
+        pods = [*self._node_pods.by_uid.values()]
+        try:
+            await asyncio.to_thread(self._reconciler.store.require_room)  # Or pods would fail here.
+            survey = await self._offer.survey(pods, self._node_pods.assigned(), ROUND_SECONDS)
+        except (GpufenceError, OSError) as error:
+            await self._withdraw(error.cause if isinstance(error, GpufenceError) else str(error))
+            raise
+        if node := self._offer.node():
+            await self._write(node, survey.gpus)
+            self.offering = True
+            for backend in self._offer.backends:
+                backend.report(node, survey.gpus)
+
+    async def _withdraw(self, reason: str) -> None:
+        """Closes the GPUs to new pods, which then wait rather than fail here."""
+        self.offering = False
+        if node := self._offer.node():
+            await self._write(node, [replace(gpu, fault=reason) for gpu in published(node)])
+
+    async def _write(self, node: Object, gpus: Sequence[Gpu]) -> None:
+        pods, admitted = self._node_pods.by_uid.items(), self._reconciler.uids
+        promised = sum(pod.requested for uid, pod in pods if pod.portions or uid in admitted)
+        if changes := node_changes(node, gpus, promised):
+            name = node["metadata"]["name"]
+            await self._client.patch(NODES, name, changes=changes, subresource="status")
+
+
+def node_changes(node: Object, gpus: Sequence[Gpu], promised: int) -> Object | None:
+    """A merge patch for the Node's status, or None if the Node is right as it is.
+
+    The total ignores faults and foreign use, and covers what pods have been `promised` even if a
+    GPU is gone: a kubelet that restarts kills the pods that no longer fit under it.
+    """
+    inventory = encode_inventory(gpus)
+    total = format_quantity(max(promised, sum(gpu.capacity for gpu in gpus)))
+    status = node.get("status", {})
+    shown = (
+        annotations_of(node).get(names.INVENTORY),
+        status.get("capacity", {}).get(names.MEMORY),
+        status.get("allocatable", {}).get(names.MEMORY),
+    )
+    if not gpus or shown == (inventory, total, total):
+        return None
+    return {
+        "metadata": {"annotations": {names.INVENTORY: inventory}},
+        "status": {"capacity": {names.MEMORY: total}, "allocatable": {names.MEMORY: total}},
+    }

@@ -1,0 +1,170 @@
+"""The one owner of running pods' files, sockets and control pages.
+
+Each round makes the node's disk match what the pods were given: it restores what is missing, and
+writes each pod's limits and a heartbeat. The rest of the agent asks it what is in force, and so
+never waits for the disk. All its file work is done in a thread, one piece at a time.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gpufence.agent.node_pods import NodePods, read_node_pod
+from gpufence.agent.pods import uid_of
+from gpufence.agent.quota.sockets import Sockets, listen
+from gpufence.agent.quota.store import LIBRARY_NAME, PRELOAD_NAME, Admitted, PodStore, pod_to_save
+from gpufence.core import reasons
+from gpufence.core.assignment import Assignment
+from gpufence.core.errors import NewerFormatError
+from gpufence.kube.events import Events
+from gpufence.kube.resources import Object
+from gpufence.service.lifecycle import repeat
+from gpufence.shim.control import Limits, write_control
+from gpufence.shim.quota import DamagedQuotaError, Quota
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 2  # Well within HEARTBEAT_MS of native/control.h.
+
+_LOST_LIBRARY = (
+    "This pod's library was missing or empty, and has been restored. "
+    "Processes that started meanwhile are not held to the quota: restart them."
+)
+_LOST_LEDGER = (
+    "This pod's ledger was missing, and has been made anew. "
+    "Containers that started earlier are counted apart from later ones: restart them."
+)
+_WARNINGS = {LIBRARY_NAME: _LOST_LIBRARY, PRELOAD_NAME: _LOST_LIBRARY, "ledger": _LOST_LEDGER}
+
+
+@dataclass(frozen=True, slots=True)
+class InForce:
+    """What a pod is held to now."""
+
+    quotas: dict[str, int]  # By GPU UUID.
+    audit: bool
+
+
+class Reconciler:
+    def __init__(
+        self, store: PodStore, node_pods: NodePods, sockets: Sockets, events: Events
+    ) -> None:
+        # All by pod UID. Each is replaced whole, so a reader on the loop never sees half a change.
+        self.in_force: dict[str, InForce] = {}
+        self.pending: set[str] = set()  # Pods that have their files, but no quota yet.
+        self.admitted: set[str] = set()  # Pods whose containers may have started on their files.
+        self.uids: set[str] = set()  # Those, and any whose admission was cut short.
+        self.loaded = asyncio.Event()  # Set once those show what an earlier agent left.
+        self.store = store
+        self._known: dict[str, Admitted] = {}
+        self._node_pods = node_pods
+        self._sockets = sockets
+        self._events = events
+        self._turn = asyncio.Lock()
+
+    async def admit(self, pod: Object, assignment: Assignment, quota: Quota) -> None:
+        uid, saved_pod = uid_of(pod), pod_to_save(pod, assignment)
+        self._node_pods.remember(read_node_pod(pod, assignment))  # It may end before it is watched.
+        async with self._turn:
+            # The socket comes first: a process that waits for its quota asks it at once.
+            await self._open_socket(uid, quota)
+            await asyncio.to_thread(self.store.create, uid, quota, saved_pod)
+            await asyncio.to_thread(self._load)
+
+    async def admit_pending(self, uid: str) -> None:
+        """For a pod whose GPUs are not known yet. `admit` completes it."""
+        async with self._turn:
+            await asyncio.to_thread(self.store.create_pending, uid)
+            await asyncio.to_thread(self._load)
+
+    async def keep_only(self, uids: Collection[str]) -> None:
+        """Releases every other pod."""
+        async with self._turn:
+            await asyncio.to_thread(self._load, uids)
+
+    async def reconcile(self) -> None:
+        async with self._turn:
+            await asyncio.to_thread(self._load)
+            self.loaded.set()
+            lost = await asyncio.to_thread(self._restore_and_write)
+            for uid, files in lost.items():
+                self._tell_of_loss(uid, files)
+            self._sockets.keep_only({self.store.folder(uid).socket_dir for uid in self.uids})
+            for uid, admitted in self._known.items():
+                is_served = self._sockets.is_serving(self.store.folder(uid).socket_dir)
+                if not is_served or "socket" in lost.get(uid, ()):
+                    with contextlib.suppress(OSError):  # The next round tries again.
+                        await self._open_socket(uid, admitted.quota)
+
+    async def run(self) -> None:
+        await repeat(self.reconcile, ROUND_SECONDS)
+
+    async def _open_socket(self, uid: str, quota: Quota) -> None:
+        folder, uuids = self.store.folder(uid).socket_dir, [gpu.uuid for gpu in quota.gpus]
+        self._sockets.serve(folder, await asyncio.to_thread(listen, folder), uuids)
+
+    def _tell_of_loss(self, uid: str, files: list[str]) -> None:
+        log.warning("restored a pod's files", extra={"pod": uid, "files": files})
+        if pod := self._node_pods.recall(uid):
+            for message in {_WARNINGS[name] for name in files if name in _WARNINGS}:
+                self._events.post(
+                    pod.subject.reference, reasons.NOT_ENFORCED, message, warning=True
+                )
+
+    # The rest run in the thread.
+
+    def _load(self, keep: Collection[str] | None = None) -> None:
+        """Learns of new folders, and of those that were released. One that was lost stays known."""
+        if keep is not None:
+            self.store.keep_only(keep)
+        uids = self.store.uids() | self._known.keys() - set(self.store.lately_removed)
+        known = {uid: each for uid, each in self._known.items() if uid in uids}
+        pending, unreadable = set(), set()
+        for uid in uids - known.keys():
+            if self.store.folder(uid).is_pending:
+                pending.add(uid)
+                continue
+            try:
+                known[uid] = self.store.read(uid)
+            except FileNotFoundError:
+                pass
+            except (OSError, DamagedQuotaError, NewerFormatError):  # `Ledgers` reports it.
+                unreadable.add(uid)
+        self._known, self.pending, self.uids = known, pending, uids
+        self.admitted = {*known, *pending, *unreadable}
+        self.in_force = {
+            uid: InForce(
+                {uuid: it.memory for uuid, it in self._limits(uid).items()}, each.quota.audit
+            )
+            for uid, each in known.items()
+        }
+
+    def _restore_and_write(self) -> dict[str, list[str]]:
+        """Returns the names of the files that each pod had lost, if any."""
+        lost = {}
+        for uid in self.admitted:
+            admitted, folder = self._known.get(uid), self.store.folder(uid)
+            try:
+                files, sockets = self.store.restore(uid, admitted), folder.socket_dir
+                if self._sockets.is_serving(sockets) and not (sockets / "socket").exists():
+                    files.append("socket")
+                if files:
+                    lost[uid] = files
+                if admitted and admitted.has_control and self._node_pods.recall(uid):
+                    limits = [*self._limits(uid).values()]
+                    write_control(folder.control_path, limits, time.monotonic())
+            except OSError as error:  # One pod's trouble must not stop the others' heartbeats.
+                log.debug("files not reconciled", extra={"pod": uid, "error": error})
+        return lost
+
+    def _limits(self, uid: str) -> dict[str, Limits]:
+        """By GPU UUID. No later change to the pod alters the request that it was admitted with."""
+        admitted, pod = self._known[uid], self._node_pods.recall(uid)
+        limits = {gpu.uuid: Limits(gpu.request) for gpu in admitted.quota.gpus}
+        for uuid, portion in pod.portions.items() if pod and admitted.has_control else ():
+            if limits.get(uuid) == Limits(portion.request):
+                limits[uuid] = Limits(portion.limit, portion.compute)
+        return limits
