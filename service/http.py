@@ -14,20 +14,13 @@ _DRAIN_SECONDS = 10
 
 @asynccontextmanager
 async def serve(
-    app: web.Application | web.Server,
-    host: str | None,
-    port: int,
-    tls: ssl.SSLContext | None = None,
+    app: web.Application, host: str | None, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[int]:
     """Yield the port, which is a free one if `port` is 0. No host means every address.
 
     On the way out, requests in progress are finished.
     """
-    runner: web.BaseRunner
-    if isinstance(app, web.Server):
-        runner = web.ServerRunner(app, shutdown_timeout=_DRAIN_SECONDS)
-    else:
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
     await runner.setup()
     try:
         try:

@@ -12,7 +12,7 @@ from gpufence.core.request import Preload, Request
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
 from gpufence.webhook.environment import Environment
 from gpufence.webhook.other_tools import container_asks_elsewhere, pod_asks_elsewhere
-from gpufence.webhook.patch import Editor, Mutation, patched
+from gpufence.webhook.patch import Mutation, differences, opened
 from gpufence.webhook.translation.hami import ignored_choices
 from gpufence.webhook.translation.translator import Translator
 from gpufence.webhook.validation import check_size, validate, warnings_about
@@ -37,47 +37,42 @@ def mutate_pod(
 ) -> Mutation:
     """Raises UserError if the pod must be refused."""
     check_size(pod, "initContainers", "containers")
-    if not (translated := settings.translator.translate(pod, defaults, settings.scheduler_name)):
-        return _mutate(pod, settings)
-    tool, first = translated
+    edited = dict(pod)
+    tool, warnings = settings.translator.translate(edited, defaults, settings.scheduler_name)
     try:
-        second = _mutate(patched(pod, first.patch), settings)
-    except UserError as error:  # It may name fields that the user never wrote.
+        warnings += _mutate(edited, settings)
+    except UserError as error:
+        if not tool:
+            raise
+        # It may name fields that the user never wrote.
         keep = f'To keep the pod as it is, annotate it {names.INJECT}: "false".'
         cause = f"once translated for {tool.title}: {error.cause}"
         raise UserError(cause, f"{error.remedy} {keep}".lstrip()) from None
-    return Mutation(first.patch + second.patch, first.warnings + second.warnings)
+    return Mutation([*differences(pod, edited)], warnings)
 
 
-def _mutate(pod: dict[str, Any], settings: Settings) -> Mutation:
-    placer = validate(pod)
-    root = Editor(pod)
-    mutation = Mutation(root.operations)
-    annotations = annotations_of(pod)
-    if names.ASSIGNMENT in annotations or names.ENFORCEMENT in annotations:
-        preset = root.child("metadata").child("annotations")
-        preset.drop(names.ASSIGNMENT)
-        preset.drop(names.ENFORCEMENT)
-    if placer is None and pod_asks_elsewhere(pod):
-        return mutation
+def _mutate(pod: dict[str, Any], settings: Settings) -> list[str]:
+    placer, annotations = validate(pod), annotations_of(pod)
+    for name in annotations.keys() & {names.ASSIGNMENT, names.ENFORCEMENT}:
+        del opened(pod, "metadata", "annotations")[name]
+    if not pod.get("spec") or (placer is None and pod_asks_elsewhere(pod)):
+        return []
 
-    spec, warnings = root.child("spec"), mutation.warnings
-    asking = {}
+    spec, warnings, asking = opened(pod, "spec"), [], {}
     if placer:
-        request = placer.request
-        asking = {each.field: each for each in request.containers}
-        _check_allowed(request, settings)
+        asking = {each.field: each for each in placer.request.containers}
+        _check_allowed(placer.request, settings)
         warnings += warnings_about(pod, placer)
         warnings += _steer(spec, placer, settings)
-        warnings += ignored_choices(annotations) if annotations else ()
+        warnings += ignored_choices(annotations)
     for section in ("initContainers", "containers"):
-        for index in range(len(spec.value.get(section) or ())):
-            container, where = spec.item(section, index), f"spec.{section}[{index}]"
+        for index, container in enumerate(_opened_containers(spec, section)):
+            where = f"spec.{section}[{index}]"
             if placer and (asker := asking.get(where)):
                 warnings += _equip(container, where, asker.memory, placer, settings)
-            elif not container_asks_elsewhere(container.value):
+            elif not container_asks_elsewhere(container):
                 warnings += Environment(container, where).hide_devices()
-    return mutation
+    return warnings
 
 
 def mutate_debug_containers(pod: dict[str, Any], old_pod: dict[str, Any]) -> Mutation:
@@ -85,16 +80,18 @@ def mutate_debug_containers(pod: dict[str, Any], old_pod: dict[str, Any]) -> Mut
     section = "ephemeralContainers"
     for each in (pod, old_pod):
         check_size(each, section)
-    new, old = ((each.get("spec") or {}).get(section) or [] for each in (pod, old_pod))
-    old_names = [mapping(each, f"spec.{section}").get("name") for each in old]
-    root = Editor(pod)
-    mutation = Mutation(root.operations)
-    spec = root.child("spec")
-    for index, container in enumerate(new):
-        where = f"spec.{section}[{index}]"
-        if mapping(container, where).get("name") not in old_names:
-            mutation.warnings += Environment(spec.item(section, index), where).hide_devices()
-    return mutation
+    old_names = [each.get("name") for each in (old_pod.get("spec") or {}).get(section) or ()]
+    edited, warnings = dict(pod), []
+    for index, container in enumerate(_opened_containers(opened(edited, "spec"), section)):
+        if container.get("name") not in old_names:
+            warnings += Environment(container, f"spec.{section}[{index}]").hide_devices()
+    return Mutation([*differences(pod, edited)], warnings)
+
+
+def _opened_containers(spec: dict[str, Any], section: str) -> list[dict[str, Any]]:
+    if containers := [dict(each) for each in spec.get(section) or ()]:
+        spec[section] = containers
+    return containers
 
 
 def _check_allowed(request: Request, settings: Settings) -> None:
@@ -106,18 +103,19 @@ def _check_allowed(request: Request, settings: Settings) -> None:
         )
 
 
-def _steer(spec: Editor, placer: Placer, settings: Settings) -> list[str]:
+def _steer(spec: dict[str, Any], placer: Placer, settings: Settings) -> list[str]:
     """Sends the pod to our scheduler, and lets it onto GPU nodes."""
-    if not any(map(_tolerates_gpu, sequence(spec.value.get("tolerations"), "spec.tolerations"))):
-        toleration = {"key": names.NVIDIA_GPU, "operator": "Exists", "effect": "NoSchedule"}
-        spec.append("tolerations", toleration)
-    if settings.runtime_class and placer.picks_gpus and not spec.value.get("runtimeClassName"):
-        spec.put("runtimeClassName", settings.runtime_class)
+    tolerations = sequence(spec.get("tolerations"), "spec.tolerations")
+    if not any(map(_tolerates_gpu, tolerations)):
+        ours = {"key": names.NVIDIA_GPU, "operator": "Exists", "effect": "NoSchedule"}
+        spec["tolerations"] = [*tolerations, ours]
+    if settings.runtime_class and placer.picks_gpus and not spec.get("runtimeClassName"):
+        spec["runtimeClassName"] = settings.runtime_class
 
-    scheduler = spec.value.get("schedulerName")
+    scheduler = spec.get("schedulerName")
     if scheduler in _DEFAULT_SCHEDULERS:
-        spec.put("schedulerName", scheduler := settings.scheduler_name)
-    if spec.value.get("nodeName"):
+        spec["schedulerName"] = scheduler = settings.scheduler_name
+    if spec.get("nodeName"):
         cause = "spec.nodeName skips gpufence's scheduler"
     elif scheduler != settings.scheduler_name:
         cause = f"the scheduler {quoted(scheduler)} does not see single GPUs"
@@ -136,16 +134,12 @@ def _tolerates_gpu(raw: object) -> bool:
 
 
 def _equip(
-    container: Editor, where: str, memory: int, placer: Placer, settings: Settings
+    container: dict[str, Any], where: str, memory: int, placer: Placer, settings: Settings
 ) -> list[str]:
-    request = placer.request
-    amount = format_quantity(memory) if memory else None
-    resources = container.child("resources")
-    for amounts in (resources.child("limits"), resources.child("requests")):
-        if amount:
-            amounts.put(names.MEMORY, amount)
-        amounts.put(names.SHARE, "1")
-
+    request, resources = placer.request, opened(container, "resources")
+    amounts = ({names.MEMORY: format_quantity(memory)} if memory else {}) | {names.SHARE: "1"}
+    for kind in ("limits", "requests"):
+        opened(resources, kind).update(amounts)
     environment = Environment(container, where)
     if request.inject and (request.preload or settings.preload) is Preload.ENV:
         environment.preload(settings.library)
@@ -153,7 +147,7 @@ def _equip(
         warnings = environment.leave_devices_to_agent()
     else:
         warnings = environment.leave_devices_to(placer.picker)
-    security = mapping(container.value.get("securityContext"), f"{where}.securityContext")
+    security = mapping(container.get("securityContext"), f"{where}.securityContext")
     if security.get("privileged"):
         warnings.append(
             f"{where} is privileged, so it can reach every GPU of the node, not only its own"

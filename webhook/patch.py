@@ -1,96 +1,49 @@
-"""Builds a JSON patch of single fields, so that whatever else the object holds is never touched."""
+"""Edits a copy of a pod, and turns the difference into a JSON patch.
 
-import functools
-from dataclasses import dataclass, field
-from typing import Any
+Only the objects on the way to an edit are copied. The rest is shared with the original, so it is
+never looked into, and no patch can touch a field that gpufence does not know.
+"""
 
-from gpufence.core.errors import UserError
-
-Operation = dict[str, Any]
-
-
-@dataclass(slots=True)
-class Mutation:
-    patch: list[Operation] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 
-class Editor:
-    """One object within a document. Edits are recorded in `operations`; the document stays as is.
+class Mutation(NamedTuple):
+    patch: list[dict[str, Any]]
+    warnings: list[str]
 
-    Read `value`, which is the object before any edit, and open each child only once.
+
+def opened(holder: Any, *path: str | int) -> Any:
+    """The object or list at that path, copied in place so that it may be edited. Null is `{}`."""
+    for key in path:
+        found = holder[key] if isinstance(key, int) else holder.get(key)
+        holder[key] = {} if found is None else found.copy()
+        holder = holder[key]
+    return holder
+
+
+def differences(before: Any, after: Any, pointer: str = "") -> Iterator[dict[str, Any]]:
+    """The operations that turn one into the other.
+
+    `jsonpatch.make_patch` would do, but it also walks all that the two share, to any depth. Even
+    when given only the rest, it halves the number of pods that the webhook admits in a second.
     """
-
-    __slots__ = ("_parent", "_pointer", "operations", "value")
-
-    def __init__(self, value: Any, parent: "Editor | None" = None, key: str = "") -> None:
-        self.value = {} if value is None else value
-        self.operations: list[Operation] = parent.operations if parent else []
-        self._pointer: str = f"{parent._pointer}/{key}" if parent else ""
-        self._parent = parent if value is None else None  # Kept until this object is created.
-
-    def child(self, key: str) -> "Editor":
-        return Editor(self.value.get(key), self, key)
-
-    def item(self, key: str, index: int) -> "Editor":
-        item = Editor(self.value[key][index], self, f"{key}/{index}")
-        if item._parent:
-            raise UserError(f"{key}[{index}] is null", "Fill it in, or remove it.")
-        return item
-
-    def put(self, key: str, value: Any) -> None:
-        if self.value.get(key) != value:
-            self._add(_escape(key), value)
-
-    def drop(self, key: str) -> None:
-        if key in self.value:
-            self._remove(_escape(key))
-
-    def append(self, key: str, item: Any) -> None:
-        """At most once for each list."""
-        if self.value.get(key) is None:
-            self._add(key, [item])
+    if isinstance(before, list) and isinstance(after, list) and len(before) <= len(after):
+        before, after = dict(enumerate(before)), dict(enumerate(after))
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        yield {"op": "replace", "path": pointer, "value": after}
+        return
+    for key in before | after:
+        if (
+            key in before
+            and key in after
+            and (before[key] is after[key] or before[key] == after[key])
+        ):
+            continue
+        path = f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
+        if key not in before:
+            yield {"op": "add", "path": path, "value": after[key]}
+        elif key not in after:
+            yield {"op": "remove", "path": path}
         else:
-            self._add(f"{key}/-", item)
-
-    def drop_items(self, key: str, indexes: list[int]) -> None:
-        """After any edit to the list's other items, since it moves them."""
-        for index in reversed(indexes):
-            self._remove(f"{key}/{index}")
-
-    def _add(self, tail: str, value: Any) -> None:
-        if self._parent:
-            self._create()
-        self.operations.append({"op": "add", "path": f"{self._pointer}/{tail}", "value": value})
-
-    def _remove(self, tail: str) -> None:
-        self.operations.append({"op": "remove", "path": f"{self._pointer}/{tail}"})
-
-    def _create(self) -> None:
-        if self._parent:
-            self._parent._create()
-            self._parent = None
-            self.operations.append({"op": "add", "path": self._pointer, "value": {}})
-
-
-def patched(document: dict[str, Any], patch: list[Operation]) -> dict[str, Any]:
-    """The result of an Editor's `put` and `drop`. Only the objects along each path are copied."""
-    document = document.copy()
-    for operation in patch:
-        *path, last = operation["path"].split("/")[1:]
-        holder: Any = document
-        for step in path:
-            key = int(step) if isinstance(holder, list) else step
-            holder[key] = holder[key].copy()
-            holder = holder[key]
-        last = last.replace("~1", "/").replace("~0", "~")
-        if operation["op"] == "remove":
-            del holder[last]
-        else:
-            holder[last] = operation["value"]
-    return document
-
-
-@functools.cache  # Every key is a constant of ours.
-def _escape(key: str) -> str:
-    return key.replace("~", "~0").replace("/", "~1")
+            yield from differences(before[key], after[key], path)

@@ -13,7 +13,6 @@ from gpufence.core.raw import mapping, string
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
 from gpufence.webhook.mutation import Settings, mutate_debug_containers, mutate_pod
 from gpufence.webhook.patch import Mutation
-from gpufence.webhook.recent import Recent
 from gpufence.webhook.validation import MAX_WARNINGS
 
 log = logging.getLogger(__name__)
@@ -36,8 +35,6 @@ _Decision = tuple[Outcome, dict[str, Any]]  # With the fields of the response.
 class MalformedReviewError(UserError):
     """The body is not a review at all, so no review can answer it."""
 
-    http_status = 400
-
 
 def review_of(pod: dict[str, Any], uid: str, namespace: str = "default") -> dict[str, Any]:
     """What the API server sends when `pod` is created."""
@@ -55,7 +52,7 @@ def review_of(pod: dict[str, Any], uid: str, namespace: str = "default") -> dict
 class Reviewer:
     def __init__(self, settings: Settings, defaults_of: DefaultsOf | None = None) -> None:
         self._defaults_of = defaults_of
-        self._admit = Recent(lambda pod, defaults: _consent(mutate_pod(pod, settings, defaults)))
+        self._settings = settings
 
     async def answer(self, body: bytes) -> tuple[Outcome, bytes]:
         request = _decode(body)
@@ -80,11 +77,11 @@ class Reviewer:
             if action == ("CREATE", None):
                 namespace = string(request.get("namespace"), "request.namespace")
                 defaults = await self._defaults_of(namespace) if self._defaults_of else NO_DEFAULTS
-                return self._admit(pod, defaults)
+                return _consent(mutate_pod(pod, self._settings, defaults))
             if action == ("UPDATE", "ephemeralcontainers"):
                 old_pod = mapping(request.get("oldObject"), "request.oldObject")
                 return _consent(mutate_debug_containers(pod, old_pod))
-        return _consent(Mutation())
+        return _consent(Mutation([], []))
 
 
 def _decode(body: bytes) -> dict[str, Any]:

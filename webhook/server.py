@@ -28,7 +28,6 @@ _DURATION = Histogram(
     ["outcome"],
     buckets=(0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5),
 )
-_DURATIONS = {outcome: _DURATION.labels(outcome) for outcome in Outcome}
 
 
 @asynccontextmanager
@@ -55,57 +54,27 @@ async def serve_admission(
 
 
 class AdmissionServer:
-    """Make it inside a running loop. With one path it needs no router, and is faster without."""
-
     def __init__(self, settings: Settings, defaults_of: DefaultsOf | None = None) -> None:
         self._reviewer = Reviewer(settings, defaults_of)
+        for outcome in Outcome:  # So that each series starts at zero.
+            _DURATION.labels(outcome)
         self.keep_alive = True
-        self.app = web.Server(self._handle, access_log=None)
+        self.app = web.Application(client_max_size=MAX_BODY_BYTES)
+        self.app.router.add_post(PATH, self._handle)
 
-    async def _handle(self, request: web.BaseRequest) -> web.Response:
-        if request.method != "POST" or request.path != PATH:
-            return web.Response(status=404, text=f"POST an AdmissionReview to {PATH}\n")
-        began = time.perf_counter()
-        outcome = Outcome.MALFORMED
+    async def _handle(self, request: web.Request) -> web.Response:
+        began, outcome = time.perf_counter(), Outcome.MALFORMED
         try:
-            outcome, body = await self._reviewer.answer(await _read(request))
+            outcome, body = await self._reviewer.answer(await request.read())
             response = web.Response(body=body, content_type="application/json")
+        except web.HTTPRequestEntityTooLarge:
+            limit = f"{MAX_BODY_BYTES >> 20} MiB"
+            response = web.Response(status=413, text=f"the body is over the limit of {limit}\n")
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            response = web.Response(status=400, text="the body is cut short or wrongly encoded\n")
         except MalformedReviewError as error:
-            response = web.Response(status=error.http_status, text=f"{error}\n")
+            response = web.Response(status=400, text=f"{error}\n")
         if not self.keep_alive:
             response.force_close()
-        _DURATIONS[outcome].observe(time.perf_counter() - began)
+        _DURATION.labels(outcome).observe(time.perf_counter() - began)
         return response
-
-
-class _TooLargeError(MalformedReviewError):
-    http_status = 413
-
-
-async def _read(request: web.BaseRequest) -> bytes:
-    """`request.read()` would stop at 1 MiB."""
-    content, body = request.content, b""
-    try:
-        if content.is_eof():  # Nearly every body has arrived whole by now.
-            body = content.read_nowait()
-        if not content.at_eof():
-            body = await _read_rest(request, bytearray(body))
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
-        raise MalformedReviewError("the body is cut short or wrongly encoded") from error
-    _check_size(len(body))
-    return body
-
-
-async def _read_rest(request: web.BaseRequest, body: bytearray) -> bytes:
-    _check_size(request.content_length or 0)
-    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    async for chunk in request.content.iter_any():
-        body += chunk
-        _check_size(len(body))
-    return bytes(body)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise _TooLargeError(f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB")

@@ -1,5 +1,8 @@
 """Pods to admit, and admission as the API server would finish it."""
 
+import copy
+import json
+
 import jsonpatch
 
 from gpufence.webhook.defaults import NO_DEFAULTS
@@ -63,7 +66,9 @@ def asked(admitted):
 
 def admit(original, defaults=NO_DEFAULTS, **settings):
     """The admitted pod and its warnings, checked to need no second patch."""
+    as_given = copy.deepcopy(original)
     mutation = mutate_pod(original, Settings(**settings), defaults)
-    admitted = jsonpatch.apply_patch(original, mutation.patch)
+    assert original == as_given
+    admitted = jsonpatch.apply_patch(json.loads(json.dumps(original)), mutation.patch)
     assert mutate_pod(admitted, Settings(**settings), defaults).patch == []
     return admitted, mutation.warnings

@@ -143,16 +143,15 @@ async def defaults_of(name):
     return NAMESPACES.get(name, NO_DEFAULTS)
 
 
-VETERAN = Reviewer(SETTINGS, defaults_of)
+REVIEWER = Reviewer(SETTINGS, defaults_of)
 
 
 async def check_review(body):
     """The admitted object, if there is one."""
     try:
-        outcome, answer = await Reviewer(SETTINGS, defaults_of).answer(body)
+        outcome, answer = await REVIEWER.answer(body)
     except MalformedReviewError:
         return None
-    assert await VETERAN.answer(body) == (outcome, answer)
     request, response = orjson.loads(body)["request"], orjson.loads(answer)["response"]
     assert response["uid"] == request["uid"]
     assert outcome is not Outcome.ERRORED
@@ -164,7 +163,7 @@ async def check_review(body):
     if outcome is Outcome.PATCHED:
         patch = orjson.loads(b64decode(response["patch"]))
         request["object"] = jsonpatch.apply_patch(request["object"], patch)
-        assert (await VETERAN.answer(orjson.dumps({"request": request})))[0] is Outcome.ALLOWED
+        assert (await REVIEWER.answer(orjson.dumps({"request": request})))[0] is Outcome.ALLOWED
     return request.get("object")
 
 

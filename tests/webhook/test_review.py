@@ -1,12 +1,9 @@
-import functools
-
 import orjson
 import pytest
 
 from gpufence.core.errors import UnavailableError, UserError
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
 from gpufence.webhook.mutation import Settings
-from gpufence.webhook.recent import Recent
 from gpufence.webhook.review import Outcome, Reviewer, review_of
 from tests.webhook.pods import container, holding, pod
 
@@ -29,18 +26,6 @@ async def test_anything_but_a_new_pod_is_allowed_as_it_is(other):
     review = review_of(pod(container("4096")), "u")
     review["request"] |= other
     assert (await answer(review))[0] is Outcome.ALLOWED
-
-
-def test_siblings_share_an_answer_and_the_memory_is_bounded():
-    def sibling(name, memory="1Gi"):
-        mounting = container(memory, volumeMounts=[{"name": name}])
-        return pod(mounting, volumes=[{"name": name}]) | {"metadata": {"name": name}}
-
-    recent = Recent(lambda judged, _: judged["metadata"]["name"])
-    first_name = functools.partial(recent, defaults=NO_DEFAULTS)
-    assert [first_name(sibling(name)) for name in "ab"] == ["a", "a"]
-    assert all(first_name(sibling("c", f"{n}Mi")) == "c" for n in range(1000))
-    assert first_name(sibling("b")) == "b"
 
 
 async def test_an_answer_follows_the_defaults_of_its_namespace():

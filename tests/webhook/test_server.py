@@ -82,7 +82,7 @@ async def test_only_one_path_is_served():
     certificate = issue(["127.0.0.1"])
     async with running(Tls(certificate)) as port, session_for(port, certificate) as session:
         assert (await session.post("/other", data=REVIEW)).status == 404
-        assert (await session.get(PATH)).status == 404
+        assert (await session.get(PATH)).status == 405
 
 
 async def test_a_false_encoding_gets_a_400(post):

@@ -26,7 +26,6 @@ _Written = dict[str, Any]
 
 class Original:
     def __init__(self, pod: dict[str, Any]) -> None:
-        self.raw = pod
         self.annotations = annotations_of(pod)
         self.labels = mapping((pod.get("metadata") or {}).get("labels"), "metadata.labels")
         self.spec = mapping(pod.get("spec"), "spec")

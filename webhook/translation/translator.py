@@ -8,7 +8,6 @@ from gpufence.core.errors import UserError
 from gpufence.core.raw import quoted
 from gpufence.core.request import opts_out
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults
-from gpufence.webhook.patch import Mutation
 from gpufence.webhook.translation.aliyun import DEFAULT_UNIT, aliyun
 from gpufence.webhook.translation.gaiagpu import GAIAGPU
 from gpufence.webhook.translation.hami import HAMI
@@ -33,18 +32,18 @@ class Translator:
 
     def translate(
         self, pod: dict[str, Any], defaults: Defaults, our_scheduler: str
-    ) -> tuple[Tool, Mutation] | None:
-        """None if nothing is to change. Raises UserError if the pod must be refused."""
+    ) -> tuple[Tool | None, list[str]]:
+        """Edits a shallow copy of a pod. Gives the tool, if it changed anything, and warnings."""
         if not self._may_concern(pod, defaults) or opts_out(pod):
-            return None
-        original = Original(pod)
+            return None, []
+        original, before = Original(pod), dict(pod)
         if not (found := self._find(original, defaults)):
-            return None
+            return None, []
         tool, translation = found
         theirs = original.spec.get("schedulerName")
         moves = theirs in self._schedulers and original.nvidia <= set(tool.taken)
-        mutation = rewrite(original, tool, translation, our_scheduler if moves else None)
-        return (tool, mutation) if mutation.patch else None
+        rewrite(pod, original, tool, translation, our_scheduler if moves else None)
+        return (tool, translation.warnings) if pod != before else (None, [])
 
     def _may_concern(self, pod: dict[str, Any], defaults: Defaults) -> bool:
         """A glance, so that a pod with nothing to translate pays next to nothing."""
