@@ -18,8 +18,7 @@ from gpufence.core.assignment import Assignment, Portion
 from gpufence.core.placement.bookings import Booking
 from gpufence.core.placement.reading import read_booking
 from gpufence.core.quantity import MAX_MEMORY
-from gpufence.core.raw import annotations_of
-from gpufence.core.stored import as_text
+from gpufence.core.raw import annotations_of, as_text
 from gpufence.core.translated import asks_another_tool
 from gpufence.core.usage_samples import AskingContainer, Template, Workload
 from gpufence.kube.cache import Cache

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpufence.core import names
-from gpufence.core.stored import as_text
+from gpufence.core.raw import as_text
 from gpufence.core.usage_samples import Template, Workload
 from gpufence.kube.resources import Object
 

@@ -1,12 +1,15 @@
 """The GPUs and bytes given to a pod, and their form in the pod's annotation."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
+
+from msgspec import Meta
 
 from gpufence.core import names, stored
-from gpufence.core.errors import UserError
+from gpufence.core.quantity import MAX_MEMORY
 from gpufence.core.raw import about, annotations_of, mapping
 from gpufence.core.request import MAX_COMPUTE
+from gpufence.core.stored import Form, GpuForm, always, require_distinct
 
 VERSION = 1
 
@@ -30,28 +33,26 @@ class Assignment:
     portions: tuple[Portion, ...]
 
     def encode(self) -> str:
-        return stored.dump(
-            VERSION,
-            gpus=[
-                {"uuid": portion.uuid, "memory": portion.request, "compute": portion.compute}
-                for portion in self.portions
-            ],
-        )
+        gpus = [_Gpu(each.uuid, each.request, each.compute) for each in self.portions]
+        return stored.dump(VERSION, {"gpus": gpus})
 
     @classmethod
     def decode(cls, value: object) -> Self:
         with about(f"annotation {names.ASSIGNMENT}"):
-            portions = tuple(
-                Portion(
-                    entry["uuid"],
-                    stored.number(entry, "memory", least=1),
-                    stored.number(entry, "compute", most=MAX_COMPUTE),
-                )
-                for entry in stored.gpu_entries(stored.load(value, VERSION))
-            )
-            if not portions:
-                raise UserError("it lists no GPU.")
-        return cls(portions)
+            gpus = stored.load(value, VERSION, _Stored).gpus
+        return cls(tuple(Portion(each.uuid, each.memory, each.compute) for each in gpus))
+
+
+class _Gpu(GpuForm):
+    memory: Annotated[int, Meta(ge=1, le=MAX_MEMORY)]
+    compute: Annotated[int, Meta(ge=0, le=MAX_COMPUTE)] = always(int)
+
+
+class _Stored(Form):
+    gpus: Annotated[list[_Gpu], Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        require_distinct(self.gpus)
 
 
 def read_assignment(pod: object) -> Assignment | None:

@@ -2,53 +2,55 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
 from gpufence.core import names, stored
 from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu
 from gpufence.core.raw import about, annotations_of
+from gpufence.core.stored import (
+    Bytes,
+    Figure,
+    Form,
+    GpuForm,
+    Text,
+    always,
+    read_as,
+    require_distinct,
+    write_as,
+)
 
 VERSION = 1
 
 
+class _Gpu(GpuForm):
+    index: Figure = always(int)
+    model: Text = always(str)
+    capacity: Bytes = always(int)
+    foreign: Bytes = always(int)
+    context_estimate: Bytes = always(int)
+    fault: Text = always(str)
+    parent: Text = ""
+    nvidia_owned: bool = False
+    resource: Text = msgspec.field(default="", name="nvidiaResource")
+
+
+class _Stored(Form):
+    gpus: list[_Gpu] = always(list)
+
+    def __post_init__(self) -> None:
+        require_distinct(self.gpus)
+
+
 def encode_inventory(gpus: Iterable[Gpu]) -> str:
-    return stored.dump(VERSION, gpus=[_entry(gpu) for gpu in gpus])
-
-
-def _entry(gpu: Gpu) -> dict[str, object]:
-    unusual = {
-        "parent": gpu.parent,
-        "nvidiaOwned": bool(gpu.owner),
-        "nvidiaResource": stored.as_text(gpu.resource),
-    }
-    return {
-        "uuid": gpu.uuid,
-        "index": gpu.index,
-        "model": stored.as_text(gpu.model),
-        "capacity": gpu.capacity,
-        "foreign": gpu.foreign,
-        "contextEstimate": gpu.context_estimate,
-        "fault": stored.as_text(gpu.fault),
-        **{key: value for key, value in unusual.items() if value},
-    }
+    entries = [write_as(_Gpu, gpu, nvidia_owned=bool(gpu.owner)) for gpu in gpus]
+    return stored.dump(VERSION, {"gpus": entries})
 
 
 def decode_inventory(value: object) -> list[Gpu]:
     with about(f"annotation {names.INVENTORY}"):
-        return [
-            Gpu(
-                uuid=entry["uuid"],
-                index=stored.number(entry, "index"),
-                model=stored.text(entry, "model"),
-                capacity=stored.number(entry, "capacity"),
-                foreign=stored.number(entry, "foreign"),
-                context_estimate=stored.number(entry, "contextEstimate"),
-                fault=stored.text(entry, "fault"),
-                parent=stored.text(entry, "parent"),
-                owner=names.NVIDIA_PLUGIN if stored.flag(entry, "nvidiaOwned") else "",
-                resource=stored.text(entry, "nvidiaResource"),
-            )
-            for entry in stored.gpu_entries(stored.load(value, VERSION))
-        ]
+        gpus = stored.load(value, VERSION, _Stored).gpus
+    return [read_as(Gpu, it, owner=names.NVIDIA_PLUGIN if it.nvidia_owned else "") for it in gpus]
 
 
 def read_inventory(node: object) -> list[Gpu] | None:

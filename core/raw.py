@@ -8,8 +8,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from gpufence.core.errors import UserError
+from gpufence.core.errors import NewerFormatError, UserError
 
+MAX_TEXT = 256
 _MAX_QUOTED = 48
 
 
@@ -65,3 +66,17 @@ def about(field: str) -> Iterator[None]:
     except UserError as error:
         error.cause = f"{field}: {error.cause}"
         raise
+
+
+def check_version(found: object, known: int) -> None:
+    if type(found) is int and found == known:
+        return
+    problem = f"the format version is {quoted(found)}, and this release reads {known}"
+    if type(found) is int and found > known:
+        raise NewerFormatError(problem, "Run the same release of gpufence everywhere.")
+    raise UserError(problem)
+
+
+def as_text(value: str) -> str:
+    """One line of at most `MAX_TEXT` characters, whatever a driver or a user gave."""
+    return "".join(each if each.isprintable() else " " for each in value[:MAX_TEXT])

@@ -1,18 +1,27 @@
-"""A `GpuUsage` as a Kubernetes object. It is read as untrusted, and unknown fields are ignored.
+"""A `GpuUsage` as a Kubernetes object. The chart's schema is generated from these forms."""
 
-Writing clamps each figure, so that whatever a pod put in its ledger, the object can be read back.
-"""
-
-from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
 
 from gpufence.core import stored
 from gpufence.core.containers import Role
 from gpufence.core.errors import UserError
 from gpufence.core.evidence import NO_EVIDENCE, Evidence
-from gpufence.core.raw import about, mapping, quoted, sequence, string
-from gpufence.core.stored import as_text, text
+from gpufence.core.raw import check_version, mapping, string
+from gpufence.core.stored import (
+    Figure,
+    Form,
+    GpuForm,
+    Name,
+    Text,
+    TextForm,
+    always,
+    read_as,
+    write_as,
+)
 from gpufence.core.usage import GpuUsage
 from gpufence.core.usage_days import Day, Key
 from gpufence.core.usage_samples import (
@@ -31,242 +40,216 @@ VERSION = 1
 
 MAX_ENTRIES = 4096  # In one list. The agent writes about half as many days at most.
 MAX_NESTING = 32
-
 # What lies in any other field, but for the metadata, is written back as it was read.
 _REWRITTEN = frozenset(("metadata", "workload", "template", "pods", "days", "evidence"))
-_MAX_FIGURE = (1 << 53) - 1  # What every reader of JSON holds exactly.
 
-# Each table maps the stored names of whole numbers to their attributes, in the order of the fields.
-_TOTALS = {
-    "seconds": "seconds",
-    "askedMiBSeconds": "asked",
-    "usedMiBSeconds": "used",
-    "overheadMiBSeconds": "overhead",
-    "busyPercentSeconds": "busy",
-    "busyKnownSeconds": "busy_known",
-}
-_REQUEST = {"quota": "quota", "gpus": "gpus"}
-_REFUSALS = {"refusals": "refusals", "largestRefused": "largest_refused"}
-_DAY = {
-    "pods": "pods",
-    "finished": "finished",
-    "peak": "peak",
-    "gpuPeak": "gpu_peak",
-    "contextEstimate": "context_estimate",
-    **_REFUSALS,
-    "failed": "failed",
-}
-_EVIDENCE = {
-    "observed": "observed",
-    "succeeded": "succeeded",
-    "restarts": "restarts",
-    "recovered": "recovered",
-    "largestPossible": "largest_possible",
-    "afterLook": "after_look",
-    "inOneGo": "in_one_go",
-}
-_GPU = {
-    "index": "index",
-    "quota": "quota",
-    "used": "used",
-    "peak": "peak",
-    "overhead": "overhead",
-    "contextEstimate": "context_estimate",
-}
+_Time = Annotated[datetime, Meta(tz=True)]
+_ENTRIES = Meta(max_length=MAX_ENTRIES)
+
+
+class _Workload(TextForm):
+    """The pods' top owner."""
+
+    kind: Name
+    name: Name
+    api_version: Text = always(str)
+
+
+class _Container(TextForm):
+    role: Role
+    name: Text = always(str)
+    memory: Figure = always(int)
+
+
+class _Template(Form):
+    """The request, asking containers and labels of the newest pod."""
+
+    created: _Time
+    containers: Annotated[list[_Container], _ENTRIES] = always(list)
+    labels: dict[str, str] = always(dict)
+    quota: Figure = 0
+    gpus: Figure = 0
+
+
+class _Gpu(GpuForm):
+    """A pod's figures on one GPU, in bytes. Utilization is a percentage."""
+
+    index: Figure = 0
+    quota: Figure = 0
+    used: Figure = 0
+    peak: Figure = 0
+    overhead: Figure = 0
+    context_estimate: Figure = 0
+    utilization: Figure | None = None
+
+
+class _Pod(TextForm):
+    """The last figures of a pod that runs, or has lately finished."""
+
+    time: _Time
+    uid: Text = always(str)
+    name: Text = always(str)
+    enforcement: Text = always(str)
+    finished: bool = always(bool)
+    failed: bool = always(bool)
+    gpus: Annotated[list[_Gpu], Meta(max_length=stored.MAX_NODE_GPUS)] = always(list)
+    refusals: Figure = 0
+    largest_refused: Figure = 0
+
+
+class _Day(Form):
+    """The pods that ran with one request on one UTC day. Sizes are in bytes."""
+
+    date: date
+    quota: Figure = 0
+    gpus: Figure = 0
+    seconds: Figure = 0
+    asked: Figure = field(default=0, name="askedMiBSeconds")
+    used: Figure = field(default=0, name="usedMiBSeconds")
+    overhead: Figure = field(default=0, name="overheadMiBSeconds")
+    busy: Figure = field(default=0, name="busyPercentSeconds")
+    busy_known: Figure = field(default=0, name="busyKnownSeconds")
+    pods: Figure = 0
+    finished: Figure = 0
+    peak: Figure = 0
+    gpu_peak: Figure = 0
+    context_estimate: Figure = 0
+    refusals: Figure = 0
+    largest_refused: Figure = 0
+    failed: Figure = 0
+
+
+class _Seen(Form, kw_only=True):
+    observed: Figure = 0
+    succeeded: Figure = 0
+    restarts: Figure = 0
+    recovered: Figure = 0
+    largest_possible: Figure = 0
+    after_look: Figure = 0
+    in_one_go: Figure = 0
+
+
+class _SeenOfPod(_Seen):
+    uid: Text = always(str)
+
+
+class _SeenOfDay(_Seen):
+    date: date
+    quota: Figure = 0
+    gpus: Figure = 0
+
+
+class _Evidence(Form):
+    """What else was seen of the pods and the days that bears on their need."""
+
+    pods: Annotated[list[_SeenOfPod], _ENTRIES] = always(list)
+    days: Annotated[list[_SeenOfDay], _ENTRIES] = always(list)
+
+
+class _Identity(TextForm, kw_only=True):
+    workload: _Workload
+    node: Text = always(str)
+
+
+class StoredUsage(_Identity):
+    """The GPU memory that one workload used on one node. The node's agent writes it."""
+
+    version: int
+    settled: Annotated[_Time, Meta(description="Up to then, a pod not in pods has been counted.")]
+    template: _Template
+    running: Annotated[bool, Meta(description="A pod ran at the last write.")] = always(bool)
+    last_day: Text = always(str)
+    pods: Annotated[list[_Pod], _ENTRIES] = always(list)
+    days: Annotated[list[_Day], _ENTRIES] = always(list)
+    # Apart from `pods` and `days`, where the first release's agent would drop it in a rollback.
+    evidence: _Evidence | None = None
 
 
 def encode_usage(usage: GpuUsage) -> dict[str, Any]:
     """With no owner reference and none of the workload's labels, so that nothing prunes it."""
-    workload, template = usage.workload, usage.template
+    template = usage.template
+    containers = [write_as(_Container, each) for each in template.containers]
+    evidence = _Evidence(
+        [write_as(_SeenOfPod, it, it.evidence) for it in usage.pods if it.evidence != NO_EVIDENCE],
+        [write_as(_SeenOfDay, it, it.evidence) for it in usage.days if it.evidence != NO_EVIDENCE],
+    )
+    form = write_as(
+        StoredUsage,
+        usage,
+        version=VERSION,
+        workload=write_as(_Workload, usage.workload),
+        settled=_time(usage.settled),
+        template=write_as(
+            _Template, template, created=_time(template.created), containers=containers
+        ),
+        running=bool(usage.running),
+        last_day=usage.days[-1].date.isoformat() if usage.days else "",
+        pods=[*map(_stored_pod, usage.pods)],
+        days=[write_as(_Day, day, day.totals) for day in usage.days],
+        evidence=evidence if evidence.pods or evidence.days else None,
+    )
+    metadata = {"namespace": usage.namespace, "name": usage.name}
     return {
         "apiVersion": API_VERSION,
         "kind": KIND,
-        "metadata": {"namespace": usage.namespace, "name": usage.name},
-        "version": VERSION,
-        "workload": {
-            "apiVersion": as_text(workload.api_version),
-            "kind": as_text(workload.kind),
-            "name": as_text(workload.name),
-        },
-        "node": usage.node,
-        "running": bool(usage.running),
-        "lastDay": usage.days[-1].date.isoformat() if usage.days else "",
-        "settled": _stamp(usage.settled),
-        "template": {
-            "created": _stamp(template.created),
-            **_write(template, _REQUEST),
-            "containers": [
-                {"name": each.name, "role": each.role.value, "memory": each.memory}
-                for each in template.containers
-            ],
-            "labels": dict(template.labels),
-        },
-        "pods": [_encode_pod(pod) for pod in usage.pods],
-        "days": [
-            {
-                "date": day.date.isoformat(),
-                **_write(day, _REQUEST),
-                **_write(day.totals, _TOTALS),
-                **_write(day, _DAY),
-            }
-            for day in usage.days
-        ],
-        **_encode_evidence(usage.pods, usage.days),
+        "metadata": metadata,
+        **msgspec.to_builtins(form),
     }
 
 
 def decode_usage(raw: object, since: date = date.min) -> GpuUsage:
     """Days before `since` are passed over. Never write such a part back."""
     document = mapping(raw, "the object")
-    stored.check_version(document.get("version"), VERSION)
+    check_version(document.get("version"), VERSION)
     _check_nesting([value for key, value in document.items() if key not in _REWRITTEN])
-    workload = decode_workload(document)
-    with about("template"):
-        template = _decode_template(mapping(document.get("template"), "it"))
-    with about("evidence"):
-        evidence = mapping(document.get("evidence"), "it")
-        of_days = {key: _decode_evidence(each) for key, each in _keyed_days(evidence, since)}
-        of_pods = {text(it, "uid"): _decode_evidence(it) for it in _entries(evidence, "pods")}
-    with about("days"):
-        days = [
-            _decode_day(key, each, of_days.get(key, NO_EVIDENCE))
-            for key, each in _keyed_days(document, since)
-        ]
-    with about("pods"):
-        pods = tuple(_decode_pod(each, of_pods) for each in _entries(document, "pods"))
+    form = stored.parse(document, StoredUsage)
+    seen, template = form.evidence or _Evidence(), form.template
+    of_pods = {it.uid: read_as(Evidence, it) for it in seen.pods}
+    of_days = {_key(it): read_as(Evidence, it) for it in seen.days if it.date >= since}
+    days = (
+        read_as(Day, it, totals=read_as(Totals, it), evidence=of_days.get(_key(it), NO_EVIDENCE))
+        for it in sorted(form.days, key=_key)
+        if it.date >= since
+    )
+    containers = tuple(read_as(AskingContainer, each) for each in template.containers)
     return GpuUsage(
-        text(mapping(document.get("metadata"), "metadata"), "namespace"),
-        workload,
-        text(document, "node"),
-        template,
-        tuple(sorted(days, key=lambda day: day.key)),
-        pods,
-        _time(document, "settled"),
+        string(mapping(document.get("metadata"), "metadata").get("namespace"), "the namespace"),
+        read_as(Workload, form.workload),
+        form.node,
+        read_as(Template, template, created=_seconds(template.created), containers=containers),
+        tuple(days),
+        tuple(_sample(pod, of_pods.get(pod.uid, NO_EVIDENCE)) for pod in form.pods),
+        _seconds(form.settled),
     )
 
 
-def decode_workload(document: dict[str, Any]) -> Workload:
-    owner = mapping(document.get("workload"), "workload")
-    with about("workload"):
-        workload = Workload(text(owner, "apiVersion"), text(owner, "kind"), text(owner, "name"))
-        if not workload.kind or not workload.name:
-            raise UserError("it has no kind or no name.")
-    return workload
+def decode_identity(raw: object) -> tuple[Workload, str]:
+    """The workload and the node, which may be readable where the rest is not."""
+    form = stored.parse(raw, _Identity)
+    return read_as(Workload, form.workload), form.node
 
 
-def _encode_pod(pod: PodSample) -> dict[str, Any]:
-    return {
-        "uid": pod.uid,
-        "name": as_text(pod.name),
-        "time": _stamp(pod.time),
-        "enforcement": pod.enforcement,
-        "finished": pod.finished,
-        "failed": pod.failed,
-        **_write(pod, _REFUSALS),
-        "gpus": [
-            {"uuid": as_text(gpu.uuid), **_write(gpu, _GPU)}
-            | ({} if gpu.utilization is None else {"utilization": _clamp(gpu.utilization)})
-            for gpu in pod.gpus
-        ],
-    }
+def _stored_pod(pod: PodSample) -> _Pod:
+    return write_as(_Pod, pod, time=_time(pod.time), gpus=[write_as(_Gpu, it) for it in pod.gpus])
 
 
-def _decode_pod(entry: dict[str, Any], evidence: dict[str, Evidence]) -> PodSample:
-    gpus = []
-    for gpu in stored.gpu_entries(entry):
-        index, quota, used, peak, overhead, estimate = _read(gpu, _GPU)
-        busy = None if gpu.get("utilization") is None else _figure(gpu, "utilization")
-        gpus.append(GpuSample(gpu["uuid"], index, quota, used, peak, overhead, estimate, busy))
-    refusals, largest_refused = _read(entry, _REFUSALS)
-    return PodSample(
-        text(entry, "uid"),
-        text(entry, "name"),
-        _time(entry, "time"),
-        tuple(gpus),
-        text(entry, "enforcement"),
-        refusals,
-        largest_refused,
-        entry.get("finished") is True,
-        entry.get("failed") is True,
-        evidence.get(text(entry, "uid"), NO_EVIDENCE),
-    )
+def _sample(pod: _Pod, evidence: Evidence) -> PodSample:
+    gpus = tuple(read_as(GpuSample, gpu) for gpu in pod.gpus)
+    return read_as(PodSample, pod, time=_seconds(pod.time), gpus=gpus, evidence=evidence)
 
 
-def _decode_template(entry: dict[str, Any]) -> Template:
-    containers = []
-    for each in _entries(entry, "containers"):
-        try:
-            role = Role(each.get("role"))
-        except ValueError:
-            raise UserError(f"a container's role is {quoted(each.get('role'))}.") from None
-        containers.append(AskingContainer(text(each, "name"), role, _figure(each, "memory")))
-    labels = mapping(entry.get("labels"), "labels")
-    quota, gpus = _read(entry, _REQUEST)
-    return Template(
-        _time(entry, "created"),
-        quota,
-        gpus,
-        tuple(containers),
-        {key: string(value, "a label") for key, value in labels.items()},
-    )
+def _key(row: _Day | _SeenOfDay) -> Key:
+    return row.date, row.quota, row.gpus
 
 
-def _decode_day(key: Key, entry: dict[str, Any], evidence: Evidence) -> Day:
-    figures: dict[str, Any] = dict(zip(_DAY.values(), _read(entry, _DAY), strict=True))
-    return Day(*key, Totals(*_read(entry, _TOTALS)), **figures, evidence=evidence)
+def _time(seconds: int) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
 
 
-def _keyed_days(entry: dict[str, Any], since: date) -> Iterator[tuple[Key, dict[str, Any]]]:
-    for each in _entries(entry, "days"):
-        if (when := _date(each)) >= since:
-            quota, gpus = _read(each, _REQUEST)
-            yield (when, quota, gpus), each
-
-
-def _encode_evidence(pods: Iterable[PodSample], days: Iterable[Day]) -> dict[str, Any]:
-    """Apart from `pods` and `days`, where the first release's agent would drop it in a rollback."""
-    lists = {
-        "pods": [
-            {"uid": pod.uid, **figures}
-            for pod in pods
-            if (figures := _write(pod.evidence, _EVIDENCE))
-        ],
-        "days": [
-            {"date": day.date.isoformat(), **_write(day, _REQUEST), **figures}
-            for day in days
-            if (figures := _write(day.evidence, _EVIDENCE))
-        ],
-    }
-    return {"evidence": lists} if any(lists.values()) else {}
-
-
-def _decode_evidence(entry: dict[str, Any]) -> Evidence:
-    return Evidence(*_read(entry, _EVIDENCE))
-
-
-def _write(source: object, table: dict[str, str]) -> dict[str, int]:
-    """Zeros are left out."""
-    figures = {key: _clamp(getattr(source, attribute)) for key, attribute in table.items()}
-    return {key: figure for key, figure in figures.items() if figure}
-
-
-def _read(entry: dict[str, Any], table: dict[str, str]) -> list[int]:
-    return [stored.number(entry, key, 0, _MAX_FIGURE) for key in table]
-
-
-def _clamp(figure: int) -> int:
-    return max(0, min(figure, _MAX_FIGURE))
-
-
-def _figure(entry: dict[str, Any], key: str) -> int:
-    return stored.number(entry, key, 0, _MAX_FIGURE)
-
-
-def _entries(entry: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    entries = sequence(entry.get(key), key)
-    if len(entries) > MAX_ENTRIES:
-        raise UserError(f"{key} has over {MAX_ENTRIES} entries.")
-    return [mapping(each, "an entry") for each in entries]
+def _seconds(time: datetime) -> int:
+    if not (time.timestamp() >= 0 and time.year < 9999):
+        raise UserError(f"{time.isoformat()} is not a time from 1970 to 9998")
+    return int(time.timestamp())
 
 
 def _check_nesting(values: list[object]) -> None:
@@ -277,25 +260,4 @@ def _check_nesting(values: list[object]) -> None:
         values = [
             it for each in nests for it in (each.values() if isinstance(each, dict) else each)
         ]
-    raise UserError(f"it is nested over {MAX_NESTING} deep.")
-
-
-def _stamp(time: int) -> str:
-    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _time(entry: dict[str, Any], key: str) -> int:
-    try:
-        time = datetime.fromisoformat(text(entry, key))
-        if time.tzinfo and 1970 <= time.astimezone(UTC).year < 9999:
-            return int(time.timestamp())
-    except (ValueError, OverflowError):
-        pass
-    raise UserError(f"{key} is {quoted(entry.get(key))}, not a time like 2026-01-31T12:00:00Z.")
-
-
-def _date(entry: dict[str, Any]) -> date:
-    try:
-        return date.fromisoformat(string(entry.get("date"), "date"))
-    except ValueError:
-        raise UserError(f"date is {quoted(entry.get('date'))}, not like 2026-01-31.") from None
+    raise UserError(f"it is nested over {MAX_NESTING} deep")

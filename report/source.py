@@ -9,9 +9,8 @@ from typing import NamedTuple, TypeVar
 from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu
 from gpufence.core.inventory import read_inventory
-from gpufence.core.stored import text
 from gpufence.core.usage import GpuUsage, usage_name
-from gpufence.core.usage_format import API_VERSION, KIND, PLURAL, decode_usage, decode_workload
+from gpufence.core.usage_format import API_VERSION, KIND, PLURAL, decode_identity, decode_usage
 from gpufence.core.usage_samples import Workload
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ForbiddenError, NotFoundError
@@ -131,8 +130,8 @@ def _unreadable(raw: Object) -> Unreadable:
     """The object's name vouches for the workload, whatever a later format means by that field."""
     metadata, workload = raw["metadata"], None
     with contextlib.suppress(UserError):
-        named = decode_workload(raw)
-        workload = named if usage_name(named, text(raw, "node")) == metadata["name"] else None
+        named, node = decode_identity(raw)
+        workload = named if usage_name(named, node) == metadata["name"] else None
     return Unreadable(metadata["namespace"], metadata["name"], workload)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpufence.kube.client import Client
 from gpufence.kube.resources import Object
 from gpufence.scheduler.binding import Binder
-from gpufence.scheduler.calls import binding_of, candidates_of, pod_of, proposals_of
+from gpufence.scheduler.calls import Binding, candidates_of, parse, pod_of, proposals_of
 from gpufence.scheduler.cluster import Cluster
 from gpufence.scheduler.filtering import NodeFilter, Rejection
 from gpufence.scheduler.preemption import DISRUPTION_BUDGETS, better_victims, makes_room
@@ -56,7 +56,8 @@ class Verbs:
         if pod and (pod.placer is None or self.searcher.holds_back(pod)):
             return {"NodeNameToMetaVictims": {}}
         accepted, budgets = {}, None
-        for name, (victims, violations) in proposed.items():
+        for name, proposal in proposed.items():
+            victims = [victim.uid for victim in proposal.victims or ()]
             if pod and not makes_room(self.cluster, pod, name, victims):
                 if budgets is None:
                     budgets = await self.client.list(DISRUPTION_BUDGETS)
@@ -64,10 +65,11 @@ class Verbs:
             if victims:
                 accepted[name] = {
                     "Pods": [{"UID": uid} for uid in victims],
-                    "NumPDBViolations": violations,
+                    "NumPDBViolations": proposal.violations,
                 }
         return {"NodeNameToMetaVictims": accepted}
 
     async def bind(self, arguments: Object) -> Object:
-        await self.binder.bind(*binding_of(arguments))
+        call = parse(arguments, Binding)
+        await self.binder.bind(call.pod_namespace, call.pod_name, call.pod_uid, call.node)
         return {"Error": ""}

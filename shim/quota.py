@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from gpufence.core import stored
 from gpufence.core.errors import UserError
+from gpufence.core.raw import check_version
 from gpufence.shim.ledger import max_gpus
 
 VERSION = 1
@@ -54,7 +54,7 @@ class Quota:
         heading = _HEADING.match(text)
         if not heading or not 0 < int(heading[1]) < TOO_MANY_BYTES:
             raise DamagedQuotaError("not a quota file: it has no version")
-        stored.check_version(int(heading[1]), VERSION)
+        check_version(int(heading[1]), VERSION)
         body = _BODY.fullmatch(text, heading.end()) if len(text) <= LONGEST_FILE else None
         if not body:
             raise DamagedQuotaError("not a quota file: it has no mode or no end")

@@ -43,8 +43,8 @@ class ContextEstimates:
                 log.warning("context not measured", extra={"gpu": device.uuid, "error": error})
 
     def _estimate(self, nvml: Nvml, device: Device) -> int:
-        notes = SavedFigures(self._folder, f"{nvml.driver_version()} in {self._driver_root}")
-        if (size := notes.get(device.model)) is not None:
+        saved = SavedFigures(self._folder, f"{nvml.driver_version()} in {self._driver_root}")
+        if (size := saved.get(device.model)) is not None:
             return size
         try:
             size = measure_context(nvml, device.uuid)
@@ -53,5 +53,5 @@ class ContextEstimates:
                 raise
             log.info("context assumed: the GPU is in exclusive mode", extra={"gpu": device.uuid})
             return ASSUMED_CONTEXT
-        notes.set(device.model, size)
+        saved.set(device.model, size)
         return size

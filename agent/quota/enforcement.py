@@ -12,7 +12,7 @@ from gpufence.agent.node_pods import NodePod
 from gpufence.agent.quota.driver_limit import Hold
 from gpufence.agent.quota.ledgers import Reading
 from gpufence.core import names, reasons
-from gpufence.core.stored import as_text
+from gpufence.core.raw import as_text
 from gpufence.kube.client import Client
 from gpufence.kube.errors import KubeError, UnreachableError
 from gpufence.kube.events import Events

@@ -24,7 +24,7 @@ from gpufence.agent.quota.watchdog import Rules, Watchdog
 from gpufence.agent.usage.refusals import RefusalEvents
 from gpufence.agent.usage.sampling import sample_of
 from gpufence.core.errors import GpufenceError
-from gpufence.core.stored import as_text
+from gpufence.core.raw import as_text
 from gpufence.core.usage_samples import PodSample, Template, Workload
 from gpufence.kube.client import Client
 from gpufence.kube.events import Events

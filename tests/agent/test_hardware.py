@@ -195,7 +195,7 @@ async def test_a_hung_driver_is_given_up_on(start_hardware, machine, monkeypatch
         await hardware.survey(())
 
 
-def test_a_note_holds_only_under_its_condition_and_damage_erases_it(tmp_path):
+def test_a_saved_figure_holds_only_under_its_condition_and_damage_erases_it(tmp_path):
     SavedFigures(tmp_path, "first boot").set("a/b", 79)
     assert [SavedFigures(tmp_path, boot).get("a/b") for boot in ("first boot", "next")] == [
         79,

@@ -8,7 +8,7 @@ SEED = 1
 # The first needs a filesystem of its own. The others are slow, and each has a twin that is not.
 LEFT_OUT = {"fill-folder", "fail-over-unanswered", "stall-watches"}
 ASK = f"""
-    $s = IO::Socket::UNIX->new("{names.CONTAINER_SOCKET}");
+    $s = IO::Socket::UNIX->new("{names.CONTAINER_DIR}/agent/socket");
     print $s "1 used @ARGV\\n";
     print <$s>;
 """

@@ -1,3 +1,6 @@
+import json
+import math
+
 import pytest
 
 from gpufence.core.assignment import Assignment, has_finished, read_assignment
@@ -7,6 +10,12 @@ from gpufence.core.inventory import decode_inventory, encode_inventory, read_inv
 from gpufence.core.quantity import GIB
 
 ASSIGNMENT = '{"version":1,"gpus":[{"uuid":"GPU-a","memory":4294967296,"compute":30}]}'
+# Sound both as an assignment's entry and as an inventory's.
+GPU = {"uuid": "a", "memory": 1, "capacity": 1}
+
+
+def listing(*gpus):
+    return json.dumps({"version": 1, "gpus": gpus})
 
 
 def test_an_object_without_the_annotation_has_none():
@@ -36,12 +45,14 @@ def test_a_wordy_fault_does_not_spoil_the_inventory():
         ("[]", "is a list"),
         ('{"version":2}', "format version is 2"),
         ('{"version":true}', "format version is true"),
-        ('{"version":1,"gpus":[7]}', "a GPU is 7"),
-        ('{"version":1,"gpus":[{}]}', "missing or repeated"),
-        ('{"version":1,"gpus":[{"uuid":"a"},{"uuid":"a"}]}', "missing or repeated"),
-        ('{"version":1,"gpus":[{"uuid":"a\\n"}]}', "not one line"),
-        ('{"version":1,"gpus":[{"uuid":"a","memory":-1,"capacity":-1}]}', "is -1"),
-        ('{"version":1,"gpus":[{"uuid":"a","memory":NaN,"capacity":NaN}]}', "is NaN"),
+        (listing(7), r"got `int` - at `\$.gpus\[0\]`"),
+        (listing({}), "missing required field `uuid`"),
+        (listing(GPU | {"uuid": ""}), r"length >= 1 - at `\$.gpus\[0\].uuid`"),
+        (listing(GPU, GPU), "repeated"),
+        (listing(*(GPU | {"uuid": str(n)} for n in range(129))), "over 128"),
+        (listing(GPU | {"uuid": "a\n"}), "not one line"),
+        (listing(GPU | {"memory": -1, "capacity": -1}), "`int` >= [01] - at .*(memory|capacity)"),
+        (listing(GPU | {"memory": math.nan, "capacity": math.nan}), "got `float` - at "),
     ],
 )
 def test_damage_is_a_user_error_that_names_the_annotation(decode, value, message):

@@ -198,15 +198,15 @@ def test_an_ended_pods_outline(tmp_path):
     )
 
 
-def test_a_note(tmp_path):
+def test_a_saved_figure(tmp_path):
     (tmp_path / "GPU-a").write_bytes(fixture("note.json"))
-    notes = SavedFigures(tmp_path, "a-boot-id")
-    assert notes.get("GPU-a") == 79
-    notes.set("GPU-b", 79)
+    saved = SavedFigures(tmp_path, "a-boot-id")
+    assert saved.get("GPU-a") == 79
+    saved.set("GPU-b", 79)
     assert (tmp_path / "GPU-b").read_bytes() == fixture("note.json")
 
 
-def test_a_later_releases_note_is_named_and_left_as_it_is(tmp_path, caplog):
+def test_a_later_releases_saved_figure_is_named_and_left_as_it_is(tmp_path, caplog):
     (path := tmp_path / "GPU-a").write_text(later := json.dumps(document("note.json", version=2)))
     assert SavedFigures(tmp_path, "a-boot-id").get("GPU-a") is None
-    assert (caplog.records[0].note, path.read_text()) == ("GPU-a", later)
+    assert (caplog.records[0].file, path.read_text()) == ("GPU-a", later)

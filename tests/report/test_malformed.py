@@ -98,8 +98,8 @@ def test_it_stops_no_expiry_and_is_named_and_left_alone_if_unreadable(caplog, od
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"days": ODD["days"][:1] * 4097}, "days has over 4096 entries"),
-        ({"pods": [None] * 1_000_000}, "pods has over 4096 entries"),
+        ({"days": ODD["days"][:1] * 4097}, "length <= 4096 - at `$.days`"),
+        ({"pods": [None] * 1_000_000}, "length <= 4096 - at `$.pods`"),
         ({"later": nested(33)}, "nested over 32 deep"),
         ({"later": nested(10_000)}, "nested over 32 deep"),
         ({"version": True}, "format version is true"),

@@ -73,4 +73,4 @@ def _record(pod: Original, tool: Tool, with_scheduler: bool) -> str:
         "schedulerName": with_scheduler and pod.spec["schedulerName"],
     }
     present = {name: value for name, value in fields.items() if value}
-    return stored.dump(translated.VERSION, source=tool.name, **present)
+    return stored.dump(translated.VERSION, {"source": tool.name, **present})
