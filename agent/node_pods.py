@@ -21,8 +21,8 @@ from gpufence.core.quantity import MAX_MEMORY
 from gpufence.core.raw import annotations_of, as_text
 from gpufence.core.translated import asks_another_tool
 from gpufence.core.usage_samples import AskingContainer, Template, Workload
-from gpufence.kube.cache import Cache
 from gpufence.kube.client import Client
+from gpufence.kube.mirror import Mirror
 from gpufence.kube.resources import PODS, Object
 
 _MOST_REMEMBERED = 512
@@ -53,7 +53,9 @@ class NodePods:
         self._client = client
         self._fields = unfinished_on(node)
         self._remembered: OrderedDict[str, NodePod] = OrderedDict()
-        self.cache = Cache(client, PODS, fields=self._fields, trim=_trim, on_change=self._changed)
+        self.mirror = Mirror(
+            client, PODS, fields=self._fields, read=read_node_pod, on_change=self._changed
+        )
 
     def assigned(self) -> dict[str, NodePod]:
         return {uid: node_pod for uid, node_pod in self.by_uid.items() if node_pod.portions}
@@ -72,11 +74,11 @@ class NodePods:
         pods = await self._client.list(PODS, fields=self._fields)
         return {uid_of(pod): read_node_pod(pod) for pod in pods}
 
-    def _changed(self, old: Object | None, new: Object | None) -> None:
+    def _changed(self, old: NodePod | None, new: NodePod | None) -> None:
         if new:
-            self.by_uid[uid_of(new)] = new["node_pod"]
-        elif old and (gone := self.by_uid.pop(uid_of(old))).portions:
-            self.remember(gone)
+            self.by_uid[new.subject.uid] = new
+        elif old and self.by_uid.pop(old.subject.uid).portions:
+            self.remember(old)
 
 
 def read_node_pod(pod: Object, assignment: Assignment | None = None) -> NodePod:
@@ -115,10 +117,3 @@ def read_node_pod(pod: Object, assignment: Assignment | None = None) -> NodePod:
         metadata.get("deletionGracePeriodSeconds", grace_seconds),
         restarts_of(pod),
     )
-
-
-def _trim(pod: Object) -> Object:
-    metadata = {
-        key: pod["metadata"][key] for key in ("name", "namespace", "uid", "resourceVersion")
-    }
-    return {"metadata": metadata, "node_pod": read_node_pod(pod)}

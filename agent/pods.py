@@ -21,11 +21,6 @@ def uid_of(pod: Object) -> str:
     return str(pod["metadata"]["uid"])
 
 
-def reference_to(pod: Object) -> Object:
-    """The pod, as an Event names it. One from a listing lacks its kind."""
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": pod["metadata"]}
-
-
 def limits_by_container(pod: Object) -> dict[str, set[str]]:
     """The resources of which each container has any, by its name."""
     spec = pod["spec"]

@@ -7,17 +7,16 @@ from pathlib import Path
 from prometheus_client import REGISTRY
 
 from gpufence.agent.admission.admission import Admission
-from gpufence.agent.admission.backend import Admitter
+from gpufence.agent.admission.backend import Host, Offer
 from gpufence.agent.admission.by_gpufence import GpufenceBackend
 from gpufence.agent.admission.by_nvidia.backend import NvidiaBackend
 from gpufence.agent.admission.grants import Granter
 from gpufence.agent.admission.kubelet.allocate import allocate
 from gpufence.agent.admission.kubelet.plugin import DevicePlugin
-from gpufence.agent.admission.offer import Offer
 from gpufence.agent.admission.publishing import Publisher
 from gpufence.agent.hardware.gpus import Hardware
 from gpufence.agent.node_pods import NodePods
-from gpufence.agent.quota import driver_limit
+from gpufence.agent.quota.driver_limit import DriverLimits
 from gpufence.agent.quota.enforcement import no_driver_limit
 from gpufence.agent.quota.reconciler import Reconciler
 from gpufence.agent.quota.sockets import Sockets
@@ -25,10 +24,11 @@ from gpufence.agent.quota.store import PodStore
 from gpufence.agent.quota.watchdog import Rules
 from gpufence.agent.usage.metrics import UsageMetrics
 from gpufence.agent.usage.observer import Observer, Pace
-from gpufence.kube.cache import Cache
+from gpufence.core import names, reasons
 from gpufence.kube.client import Client
 from gpufence.kube.events import Events
-from gpufence.kube.resources import NODES
+from gpufence.kube.mirror import Mirror
+from gpufence.kube.resources import NODES, Object
 from gpufence.service.http import serve
 from gpufence.service.lifecycle import run_together
 from gpufence.service.probes import probe_app
@@ -50,17 +50,20 @@ class Settings:
 
 async def run_agent(client: Client, settings: Settings) -> None:
     node, granter, kubelet_dir = settings.node, settings.granter, settings.kubelet_dir
-    events = Events(client, "gpufence-agent", node)
+    events = Events(client, names.AGENT, node)
     hardware = Hardware(granter.driver, settings.state_dir, settings.headroom)
     node_pods, sockets = NodePods(client, node), Sockets(hardware.processes)
-    nodes = Cache(client, NODES, fields=f"metadata.name={node}")
+    nodes = Mirror(client, NODES, fields=f"metadata.name={node}", read=dict)
     reconciler = Reconciler(PodStore(settings.state_dir, LIBRARY), node_pods, sockets, events)
 
-    def warn_of_no_limit(message: str) -> None:
-        about = nodes.get(node) or {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}
-        events.post(about, driver_limit.REASON, message, warning=True)
+    def our_node() -> Object | None:
+        return next(iter(nodes.records()), None)
 
-    limits = driver_limit.DriverLimits(hardware, reconciler, warn_of_no_limit)
+    def warn_of_no_limit(message: str) -> None:
+        about = our_node() or {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}
+        events.post(about, reasons.NO_DRIVER_LIMIT, message, warning=True)
+
+    limits = DriverLimits(hardware, reconciler, warn_of_no_limit)
     observer = Observer(
         client,
         node,
@@ -76,18 +79,16 @@ async def run_agent(client: Client, settings: Settings) -> None:
     )
     REGISTRY.register(UsageMetrics(node, observer, hardware, node_pods))
 
-    admitter = Admitter(client, node, reconciler, settings.rules.audit)
-    backends = (
-        NvidiaBackend(admitter, hardware, node_pods, events, kubelet_dir, granter.extras),
-        GpufenceBackend(admitter, hardware, granter),
-    )
-    offer = Offer(hardware, backends, lambda: nodes.get(node))
-    admission = Admission(admitter, offer, node_pods)
+    audit = settings.rules.audit
+    host = Host(client, events, node, kubelet_dir, hardware, node_pods, reconciler, audit)
+    backends = NvidiaBackend(host, granter.extras), GpufenceBackend(host, granter)
+    offer = Offer(host, backends, our_node)
+    admission = Admission(offer)
     plugin = DevicePlugin(kubelet_dir, lambda: allocate(kubelet_dir, admission))
-    publisher = Publisher(admitter, offer, node_pods, events)
+    publisher = Publisher(offer)
 
     probes = probe_app("agent", lambda: plugin.registered.is_set() and publisher.offering)
-    parts = (plugin, reconciler, admission, *backends, nodes, node_pods.cache, observer, events)
+    parts = (plugin, reconciler, admission, *backends, nodes, node_pods.mirror, observer, events)
     async with serve(probes, None, settings.probe_port), aclosing(sockets):
         await run_together(
             *(part.run() for part in parts),

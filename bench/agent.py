@@ -17,7 +17,7 @@ import click
 from gpufence.agent.usage.observer import Pace
 from gpufence.core.usage import KEEP_DAYS
 from gpufence.core.usage_format import decode_usage, encode_usage
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import USAGES
 from tests.cluster.harness import wait_for
 from tests.cluster.harness.api import Json, path_of
 from tests.cluster.harness.installation import installed

@@ -18,9 +18,8 @@ from gpufence.core.usage_days import DAY, date_of
 from gpufence.core.usage_format import PLURAL, encode_usage
 from gpufence.kube.client import Client
 from gpufence.kube.config import connect
-from gpufence.kube.resources import Object
+from gpufence.kube.resources import USAGES, Object
 from gpufence.kube.transport import Query, Transport
-from gpufence.kube.usages import USAGES
 from gpufence.report.formats import render
 from gpufence.report.period import Period
 from gpufence.report.selector import Selector

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import click
@@ -11,7 +12,7 @@ from gpufence.agent.usage.observer import Pace
 from gpufence.cli.options import cluster_options, service_options
 from gpufence.core.quantity import format_quantity, parse_memory
 from gpufence.core.raw import about
-from gpufence.kube.config import connect
+from gpufence.kube.config import with_client
 from gpufence.service.lifecycle import run_service
 
 
@@ -139,8 +140,4 @@ def command(
         node, kubelet_dir, state_dir, spare, granter, rules, pace, probe_port, driver_limit
     )
 
-    async def main() -> None:
-        async with connect(kubeconfig, context) as client:
-            await run_agent(client, settings)
-
-    run_service(main(), log_level)
+    run_service(with_client(kubeconfig, context, partial(run_agent, settings=settings)), log_level)

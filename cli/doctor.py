@@ -5,9 +5,10 @@ import asyncio
 import click
 
 from gpufence.cli.options import cluster_options
+from gpufence.core.raw import one_line
 from gpufence.doctor.checkup import check_up
-from gpufence.doctor.findings import Finding, Verdict, any_failed
-from gpufence.kube.config import connect
+from gpufence.doctor.findings import Verdict, any_failed
+from gpufence.kube.config import with_client
 
 _COLOURS = {Verdict.OK: "green", Verdict.WARNING: "yellow", Verdict.FAILED: "red"}
 
@@ -26,15 +27,11 @@ def command(namespace: str | None, kubeconfig: str | None, context: str | None) 
     It changes nothing in the cluster. It exits 1 if a link is broken or cannot be checked.
     """
 
-    async def fetch() -> dict[str, list[Finding]]:
-        async with connect(kubeconfig, context) as client:
-            return await check_up(client, namespace)
-
-    rows = [(link, each) for link, findings in asyncio.run(fetch()).items() for each in findings]
+    report = asyncio.run(with_client(kubeconfig, context, lambda it: check_up(it, namespace)))
+    rows = [(link, each) for link, findings in report.items() for each in findings]
     for link, finding in rows:
         verdict = click.style(f"{finding.verdict:8}", fg=_COLOURS[finding.verdict])
-        fact = "".join(each if each.isprintable() else " " for each in finding.fact)
-        click.echo(f"{verdict} {link:11} {fact}")
+        click.echo(f"{verdict} {link:11} {one_line(finding.fact)}")
         if finding.remedy:
             click.echo(f"{'':20} {finding.remedy}")
     if any_failed(finding for _, finding in rows):

@@ -1,6 +1,7 @@
 """`gpufence expire`, the chart's daily job."""
 
 import time
+from functools import partial
 
 import click
 
@@ -8,7 +9,7 @@ from gpufence.agent.history.records import expire
 from gpufence.cli.options import cluster_options
 from gpufence.core.usage import KEEP_DAYS
 from gpufence.core.usage_days import MAX_DAYS
-from gpufence.kube.config import connect
+from gpufence.kube.config import with_client
 from gpufence.service.lifecycle import run_service
 
 
@@ -18,8 +19,5 @@ from gpufence.service.lifecycle import run_service
 def command(keep_days: int, kubeconfig: str | None, context: str | None) -> None:
     """Remove the usage history that is older than --keep-days, in all namespaces."""
 
-    async def main() -> None:
-        async with connect(kubeconfig, context) as client:
-            await expire(client, int(time.time()), keep_days)
-
-    run_service(main())
+    work = partial(expire, now=int(time.time()), keep_days=keep_days)
+    run_service(with_client(kubeconfig, context, work))

@@ -3,8 +3,9 @@ import asyncio
 import click
 
 from gpufence.cli.options import cluster_options, namespace_option
-from gpufence.kube.config import connect
-from gpufence.scheduler.explain import Explanation, Row, explain
+from gpufence.core.raw import one_line
+from gpufence.kube.config import with_client
+from gpufence.scheduler.explain import Row, explain
 
 _HEADINGS: Row = ("NODE", "GPU", "MODEL", "VERDICT")
 
@@ -19,14 +20,11 @@ def command(pod: str, namespace: str | None, kubeconfig: str | None, context: st
     if not name or kind not in ("", "pod", "pods", "po"):
         raise click.BadParameter("give a pod's name, and its namespace with -n.", param_hint="POD")
 
-    async def fetch() -> Explanation:
-        async with connect(kubeconfig, context) as client:
-            return await explain(client, namespace or client.namespace, name)
-
-    explanation = asyncio.run(fetch())
+    work = with_client(kubeconfig, context, lambda it: explain(it, namespace or it.namespace, name))
+    explanation = asyncio.run(work)
     table = ["", *_aligned([_HEADINGS, *explanation.rows])] if explanation.rows else []
     for line in (*explanation.lines, *table):
-        click.echo("".join(each if each.isprintable() else " " for each in line))
+        click.echo(one_line(line))
 
 
 def _aligned(rows: list[Row]) -> list[str]:

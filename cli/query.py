@@ -11,7 +11,8 @@ import click
 
 from gpufence.cli.options import Command, cluster_options, namespace_option
 from gpufence.core.errors import UserError
-from gpufence.kube.config import connect
+from gpufence.kube.client import Client
+from gpufence.kube.config import with_client
 from gpufence.report.cells import plain
 from gpufence.report.formats import FORMATS, TABLES, render
 from gpufence.report.period import Period, parse_day
@@ -31,11 +32,10 @@ class Query:
     context: str | None
 
     def fetch(self, find: Callable[[Source], Awaitable[Result]]) -> Result:
-        async def run() -> Result:
-            async with connect(self.kubeconfig, self.context) as client:
-                return await find(Source(client, self.namespace, self.all_namespaces, tell))
+        def work(client: Client) -> Awaitable[Result]:
+            return find(Source(client, self.namespace, self.all_namespaces, tell))
 
-        return asyncio.run(run())
+        return asyncio.run(with_client(self.kubeconfig, self.context, work))
 
     def show(self, result: Result, text: str | None = None) -> None:
         """Prints `text`, if the command has a format of its own."""

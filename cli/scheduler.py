@@ -1,9 +1,10 @@
+from functools import partial
 from pathlib import Path
 
 import click
 
 from gpufence.cli.options import PORT, cluster_options, service_options
-from gpufence.kube.config import connect
+from gpufence.kube.config import with_client
 from gpufence.scheduler.extender import run_extender
 from gpufence.scheduler.key import make_key
 from gpufence.service.lifecycle import run_service
@@ -57,15 +58,5 @@ def command(
         make_key(new_key)
         return
 
-    async def main() -> None:
-        async with connect(kubeconfig, context) as client:
-            await run_extender(
-                client,
-                lease=lease,
-                namespace=namespace or client.namespace,
-                port=port,
-                probe_port=probe_port,
-                key=key,
-            )
-
-    run_service(main(), log_level)
+    work = partial(run_extender, lease, namespace, port, probe_port, key)
+    run_service(with_client(kubeconfig, context, work), log_level)

@@ -43,6 +43,9 @@ GPU_OWNER = PREFIX + "gpu-owner"
 # The default `schedulerName` of pods that ask.
 SCHEDULER_NAME = "gpufence"
 
+# The source of the agent's Events.
+AGENT = "gpufence-agent"
+
 # What a container sees.
 CONTAINER_DIR = "/run/gpufence"
 CONTAINER_LEDGER = CONTAINER_DIR + "/ledger"

@@ -5,7 +5,7 @@ As in Kubernetes, null means absent.
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpufence.core.errors import NewerFormatError, UserError
@@ -79,4 +79,13 @@ def check_version(found: object, known: int) -> None:
 
 def as_text(value: str) -> str:
     """One line of at most `MAX_TEXT` characters, whatever a driver or a user gave."""
-    return "".join(each if each.isprintable() else " " for each in value[:MAX_TEXT])
+    return one_line(value[:MAX_TEXT])
+
+
+def one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """`a, b, c and 7 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

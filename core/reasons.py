@@ -10,19 +10,7 @@ TOO_LARGE = "QuotaTooLarge"
 OVERBOOKED = "GpuOverbooked"
 OWNER_CLASH = "GpuOwnerClash"
 
-# Those that a pod can get.
-ABOUT_QUOTA = (
-    REFUSED,
-    NOT_ENFORCED,
-    EXCEEDED,
-    DELETED,
-    WOULD_DELETE,
-    PENDING,
-    TOO_LARGE,
-    OVERBOOKED,
-    OWNER_CLASH,
-)
-
 # For a Node alone.
 UNHEALTHY = "GpuUnhealthy"
 OWNER_CHANGED = "GpuOwnerChanged"
+NO_DRIVER_LIMIT = "DriverLimitUnavailable"

@@ -3,6 +3,7 @@
 Sizes are in bytes, and times in whole seconds of Unix time.
 """
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -142,22 +143,18 @@ class Totals:
             0 if utilization is None else seconds,
         )
 
+    @property
+    def figures(self) -> tuple[int, ...]:
+        return self.seconds, self.asked, self.used, self.overhead, self.busy, self.busy_known
+
     def __add__(self, other: "Totals") -> "Totals":
-        return Totals(
-            self.seconds + other.seconds,
-            self.asked + other.asked,
-            self.used + other.used,
-            self.overhead + other.overhead,
-            self.busy + other.busy,
-            self.busy_known + other.busy_known,
-        )
+        return Totals(*map(operator.add, self.figures, other.figures))
 
     def part(self, start: int, end: int, whole: int) -> "Totals":
         """The part from `start` to `end` out of `whole`. Adjacent parts add up exactly."""
         if not whole:
             return Totals()
-        figures = (self.seconds, self.asked, self.used, self.overhead, self.busy, self.busy_known)
-        return Totals(*(each * end // whole - each * start // whole for each in figures))
+        return Totals(*(each * end // whole - each * start // whole for each in self.figures))
 
 
 @dataclass(frozen=True, slots=True)

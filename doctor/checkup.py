@@ -5,8 +5,9 @@ import re
 from collections.abc import Awaitable
 
 from gpufence.core import names
+from gpufence.core.raw import some
 from gpufence.doctor.admission import check_policies, check_webhook
-from gpufence.doctor.findings import Finding, failed, ok, some, warning
+from gpufence.doctor.findings import Finding, failed, ok, warning
 from gpufence.doctor.nodes import check_nodes, check_platforms
 from gpufence.doctor.release import Release, find_releases
 from gpufence.doctor.scheduling import check_scheduler

@@ -1,11 +1,11 @@
 """What a check has to say."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-_MOST_NAMED = 3
+from gpufence.core.raw import some
 
 
 class Verdict(StrEnum):
@@ -47,12 +47,6 @@ def grouped(by_node: Mapping[str, Iterable[Finding]]) -> list[Finding]:
         replace(next(iter(cases.values())), fact=f"{some(list(cases))}: {fact}")
         for fact, cases in alike.items()
     ]
-
-
-def some(names: Sequence[str]) -> str:
-    """`a, b, c and 7 more`."""
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,8 +9,7 @@ from gpufence.core.inventory import published, read_inventory
 from gpufence.core.quantity import humanize
 from gpufence.doctor.findings import Finding, any_failed, counted, failed, grouped, ok, warning
 from gpufence.doctor.platforms import judge_platform
-from gpufence.doctor.release import Release, look_into, unready_containers, why_unready
-from gpufence.doctor.setup import Setup
+from gpufence.doctor.release import Release, Setup, look_into, unready_containers, why_unready
 from gpufence.kube.client import Client
 from gpufence.kube.resources import NAMESPACES, NODES, Object
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpufence.core.gpu import Gpu
 from gpufence.doctor.findings import Finding, failed, ok, warning
-from gpufence.doctor.setup import Setup
+from gpufence.doctor.release import Setup
 from gpufence.kube.resources import Object
 
 _OPERATOR_DRIVER = "nvidia.com/gpu.deploy.driver"

@@ -2,12 +2,18 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
+from typing import TypedDict, Unpack
 
 from gpufence.kube.errors import NotFoundError, api_error
 from gpufence.kube.resources import PODS, Object, Resource
 from gpufence.kube.transport import Transport
 
 _PAGE_SIZE = 500
+
+
+class Selectors(TypedDict, total=False):
+    labels: str | None
+    fields: str | None
 
 
 class Client:
@@ -29,15 +35,10 @@ class Client:
             return None
 
     async def pages(
-        self,
-        resource: Resource,
-        namespace: str | None = None,
-        *,
-        labels: str | None = None,
-        fields: str | None = None,
+        self, resource: Resource, namespace: str | None = None, **selectors: Unpack[Selectors]
     ) -> AsyncIterator[Object]:
         """Yield the pages of one consistent, fresh listing."""
-        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE_SIZE)}
+        query = _query(selectors) | {"limit": str(_PAGE_SIZE)}
         while True:
             page = await self.transport.call("GET", resource.path(namespace), query)
             page["items"] = page["items"] or []
@@ -49,14 +50,9 @@ class Client:
                 return
 
     async def list(
-        self,
-        resource: Resource,
-        namespace: str | None = None,
-        *,
-        labels: str | None = None,
-        fields: str | None = None,
+        self, resource: Resource, namespace: str | None = None, **selectors: Unpack[Selectors]
     ) -> list[Object]:
-        pages = self.pages(resource, namespace, labels=labels, fields=fields)
+        pages = self.pages(resource, namespace, **selectors)
         return [item async for page in pages for item in page["items"]]
 
     async def watch(
@@ -64,17 +60,14 @@ class Client:
         resource: Resource,
         namespace: str | None = None,
         *,
-        labels: str | None = None,
-        fields: str | None = None,
         since: str,
         seconds: int,
+        **selectors: Unpack[Selectors],
     ) -> AsyncGenerator[tuple[str, Object], None]:
         """Yield (type, object) for `seconds`. A server that overruns them counts as lost."""
-        query = {
+        query = _query(selectors) | {
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "labelSelector": labels,
-            "fieldSelector": fields,
             "resourceVersion": since,
             "timeoutSeconds": str(seconds),
         }
@@ -145,3 +138,7 @@ class Client:
             "target": {"apiVersion": "v1", "kind": "Node", "name": node},
         }
         await self.transport.call("POST", PODS.path(namespace, name, "binding"), body=binding)
+
+
+def _query(selectors: Selectors) -> dict[str, str | None]:
+    return {"labelSelector": selectors.get("labels"), "fieldSelector": selectors.get("fields")}

@@ -1,18 +1,20 @@
 """Finds the cluster as kubectl does, except that it never falls back to a default address."""
 
+import asyncio
 import os
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from ipaddress import ip_address, ip_network
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from gpufence.core.errors import UserError
 from gpufence.kube.client import Client
 from gpufence.kube.transport import Transport
 
+_T = TypeVar("_T")
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -36,6 +38,13 @@ async def connect(
         yield Client(transport, namespace)
     finally:
         await transport.close()
+
+
+async def with_client(
+    kubeconfig: str | None, context: str | None, work: Callable[[Client], Awaitable[_T]]
+) -> _T:
+    async with connect(kubeconfig, context) as client:
+        return await work(client)
 
 
 def _kubeconfig_files(named: str | Path | None) -> str:
@@ -64,16 +73,12 @@ async def _load(files: str, context: str | None) -> tuple[Transport, str]:
         namespace = loader.current_context["context"].get("namespace") or "default"
     else:
         config.load_incluster_config(settings)
-        namespace = _pod_namespace()
+        namespace = (await asyncio.to_thread(_POD_NAMESPACE.read_text)).strip()
     if not settings.host:
         raise ValueError("its cluster has no server address")
     settings.disable_strict_ssl_verification = True  # Accept the CAs that kubectl accepts.
     _choose_proxy_once(settings)
     return Transport(settings, client.rest.RESTClientObject(settings)), namespace
-
-
-def _pod_namespace() -> str:
-    return _POD_NAMESPACE.read_text().strip()
 
 
 def _choose_proxy_once(settings: Any) -> None:

@@ -46,7 +46,7 @@ class ForbiddenError(RefusedError):
 
 
 class NotFoundError(RefusedError):
-    pass
+    """There is no such object, or no such kind."""
 
 
 class ConflictError(RefusedError):

@@ -5,9 +5,9 @@ import logging
 import random
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, Unpack
 
-from gpufence.kube.client import Client
+from gpufence.kube.client import Client, Selectors
 from gpufence.kube.errors import ApiError, ExpiredError, KubeError
 from gpufence.kube.resources import Object, Resource
 
@@ -35,22 +35,24 @@ class Mirror(Generic[Record]):
         resource: Resource,
         namespace: str | None = None,
         *,
-        labels: str | None = None,
-        fields: str | None = None,
         read: Callable[[Object], Record | None],
-        on_change: OnChange[Record],
+        on_change: OnChange[Record] = lambda old, new: None,
         watch_seconds: int = 40,
+        **selectors: Unpack[Selectors],
     ) -> None:
         self.synced = asyncio.Event()
         self._client = client
         self._resource = resource
         self._namespace = namespace
-        self._selectors = {"labels": labels, "fields": fields}
+        self._selectors = selectors
         self._read = read
         self._on_change = on_change
         self._watch_seconds = watch_seconds
         self._entries: dict[str, tuple[str, Record]] = {}  # By UID, with the object's version.
         self._version: str | None = None
+
+    def records(self) -> list[Record]:
+        return [record for _, record in self._entries.values()]
 
     async def run(self) -> None:
         """List, then watch until cancelled. Run it again to start from a fresh listing."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from gpufence.core.usage_format import API_VERSION, KIND, PLURAL
+
 # Objects stay raw JSON: the generated models are slow to build and drop unknown fields.
 Object = dict[str, Any]
 
@@ -40,3 +42,8 @@ POLICIES = Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissio
 POLICY_BINDINGS = Resource(
     _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
 )
+DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets")
+DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
+USAGES = Resource(API_VERSION, KIND, PLURAL)

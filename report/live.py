@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpufence.core import names
 from gpufence.core.assignment import Portion, read_assignment
-from gpufence.core.raw import annotations_of
+from gpufence.core.raw import annotations_of, some
 from gpufence.core.usage_samples import PodSample, Workload
 from gpufence.kube.resources import PODS, Object
 from gpufence.report.source import Source
@@ -73,8 +73,7 @@ async def tenants(source: Source, now: int) -> list[Tenant]:
         each for each in found.values() if not each.is_pod and (each.age(now) or 0) <= STALE_SECONDS
     ]
     if stale := sorted({each.node for each in pods if (each.age(now) or 0) > STALE_SECONDS}):
-        more = f" and {len(stale) - 3} more" if len(stale) > 3 else ""
-        source.tell(f"the figures from {', '.join(stale[:3])}{more} are old. Run gpufence doctor.")
+        source.tell(f"the figures from {some(stale)} are old. Run gpufence doctor.")
     return sorted(pods + programs, key=lambda each: (each.namespace, each.name))
 
 

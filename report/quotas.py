@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from gpufence.core import names
 from gpufence.core.quantity import MIB, humanize, parse_quantity
-from gpufence.kube.resources import Object, Resource
+from gpufence.kube.resources import RESOURCE_QUOTAS, Object
 from gpufence.report import cells
 from gpufence.report.result import Column, Table
 from gpufence.report.source import Source
 from gpufence.report.tally import Tally
 
-_RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 _KEY = f"requests.{names.MEMORY}"
 
 
@@ -25,7 +24,7 @@ class NamespaceQuota:
 
 
 async def read_quotas(source: Source) -> list[NamespaceQuota]:
-    quotas = await source.read(_RESOURCE_QUOTAS, _decode)
+    quotas = await source.read(RESOURCE_QUOTAS, _decode)
     if quotas is None:
         source.tell(f"you may not list ResourceQuotas in {source.scope}, so they are left out.")
     return sorted(quotas or ())

@@ -7,6 +7,7 @@ from typing import Self
 
 from gpufence.core.errors import UserError
 from gpufence.core.raw import quoted
+from gpufence.core.selectors import Requirement
 
 LABEL_KEY = r"[A-Za-z0-9][A-Za-z0-9._/-]*"
 _VALUE = r"[A-Za-z0-9._-]*"
@@ -19,20 +20,9 @@ _TERM = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class _Term:
-    key: str
-    values: frozenset[str] | None  # None stands for any value.
-    negated: bool
-
-    def holds_for(self, labels: Mapping[str, str]) -> bool:
-        found = self.key in labels and (self.values is None or labels[self.key] in self.values)
-        return found != self.negated
-
-
-@dataclass(frozen=True, slots=True)
 class Selector:
     text: str = ""
-    terms: tuple[_Term, ...] = ()
+    terms: tuple[Requirement, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -46,9 +36,10 @@ class Selector:
                     "Write it like 'team=a,tier in (web,api),!canary'.",
                 )
             listed = found["values"] if found["word"] else found["value"]
-            values = None if listed is None else frozenset(map(str.strip, listed.split(",")))
+            operators = ("Exists", "DoesNotExist") if listed is None else ("In", "NotIn")
             negated = bool(found["absent"]) or found["sign"] == "!=" or found["word"] == "notin"
-            terms.append(_Term(found["key"] or found["lone"], values, negated))
+            values = tuple(map(str.strip, (listed or "").split(",")))
+            terms.append(Requirement(found["key"] or found["lone"], operators[negated], values))
             position = found.end()
         return cls(text, tuple(terms))
 

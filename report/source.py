@@ -14,8 +14,7 @@ from gpufence.core.usage_format import API_VERSION, KIND, PLURAL, decode_identit
 from gpufence.core.usage_samples import Workload
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ForbiddenError, NotFoundError
-from gpufence.kube.resources import NODES, Object, Resource
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import NODES, USAGES, Object, Resource
 from gpufence.report.period import Period
 from gpufence.report.selector import Selector
 

@@ -21,7 +21,7 @@ _Name = Annotated[str, Meta(min_length=1)]
 
 
 class MalformedCallError(Exception):
-    pass
+    """It is no call that kube-scheduler would make."""
 
 
 class _Candidates(Struct, rename="pascal"):

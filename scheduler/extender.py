@@ -5,9 +5,10 @@ import logging
 import socket
 from pathlib import Path
 
+from prometheus_client import Gauge
+
 from gpufence.kube.client import Client
 from gpufence.kube.events import Events
-from gpufence.scheduler import metrics
 from gpufence.scheduler.binding import Binder
 from gpufence.scheduler.cluster import Cluster
 from gpufence.scheduler.filtering import NodeFilter
@@ -23,6 +24,14 @@ from gpufence.service.lifecycle import run_together
 from gpufence.service.probes import probe_app
 
 log = logging.getLogger(__name__)
+
+LEADING = Gauge("gpufence_scheduler_leading", "1 on the replica that places pods.")
+RESERVATIONS = Gauge(
+    "gpufence_scheduler_reservations", "Pods that hold room, but have not been seen bound."
+)
+UNSCHEDULABLE = Gauge(
+    "gpufence_scheduler_unschedulable_pods", "Pods that ask for GPU memory and have found no node."
+)
 
 
 class Extender:
@@ -55,12 +64,12 @@ class Extender:
 
 
 async def run_extender(
-    client: Client, *, lease: str, namespace: str, port: int, probe_port: int, key: Path | None
+    lease: str, namespace: str | None, port: int, probe_port: int, key: Path | None, client: Client
 ) -> None:
-    extender = Extender(client, lease, namespace, socket.gethostname())
-    metrics.LEADING.set_function(lambda: extender.leadership.leading)
-    metrics.RESERVATIONS.set_function(lambda: len(extender.cluster.reservations))
-    metrics.UNSCHEDULABLE.set_function(lambda: len(extender.cluster.unschedulable))
+    extender = Extender(client, lease, namespace or client.namespace, socket.gethostname())
+    LEADING.set_function(lambda: extender.leadership.leading)
+    RESERVATIONS.set_function(lambda: len(extender.cluster.reservations))
+    UNSCHEDULABLE.set_function(lambda: len(extender.cluster.unschedulable))
     if key is None:
         log.warning("no --key: whoever reaches this pod's loopback address can bind pods")
     async with (

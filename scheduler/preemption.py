@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from gpufence.kube.resources import Object, Resource
+from gpufence.core.selectors import matches, read_selector
+from gpufence.kube.resources import Object
 from gpufence.scheduler.cluster import Cluster
 from gpufence.scheduler.pods import Pod
-from gpufence.scheduler.selectors import matches, read_selector
-
-DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 
 
 def makes_room(cluster: Cluster, pod: Pod, name: str, victims: Sequence[str]) -> bool:

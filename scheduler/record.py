@@ -3,15 +3,14 @@
 import contextlib
 from datetime import UTC, date, datetime
 
-from gpufence.core import reasons
+from gpufence.core import names
 from gpufence.core.errors import UserError
 from gpufence.core.quantity import humanize
 from gpufence.core.usage_format import decode_usage
 from gpufence.core.usage_samples import PodSample
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ForbiddenError, NotFoundError
-from gpufence.kube.resources import EVENTS, Object
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import EVENTS, USAGES, Object
 
 
 async def pod_record(client: Client, pod: Object) -> list[str]:
@@ -40,7 +39,7 @@ async def quota_events(client: Client, namespace: str, name: str, uid: str = "")
         events = await client.list(EVENTS, namespace, fields=f"involvedObject.kind=Pod,{about}")
     except ForbiddenError:
         return []
-    ours = [each for each in events if each.get("reason") in reasons.ABOUT_QUOTA]
+    ours = [each for each in events if each.get("source", {}).get("component") == names.AGENT]
     ours.sort(key=lambda each: each.get("lastTimestamp") or "")
     latest = {each["reason"]: each for each in ours}
     return [

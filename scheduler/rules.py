@@ -7,9 +7,9 @@ points at a GPU that the pod could not have had.
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from gpufence.core.selectors import Selector, matches, read_selector
 from gpufence.kube.resources import Object
 from gpufence.scheduler.nodes import Node, Taint
-from gpufence.scheduler.selectors import Selector, matches, read_selector
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

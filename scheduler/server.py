@@ -5,9 +5,9 @@ import time
 
 import orjson
 from aiohttp import web
+from prometheus_client import Counter, Histogram
 
 from gpufence.core.errors import GpufenceError
-from gpufence.scheduler import metrics
 from gpufence.scheduler.calls import MalformedCallError, arguments_of
 from gpufence.scheduler.leadership import Leadership
 from gpufence.scheduler.verbs import Verbs
@@ -21,14 +21,22 @@ VERBS = ("filter", "prioritize", "preempt", "bind")
 # that status is an answer.
 _WITH_ERROR_FIELD = ("filter", "bind")
 
+CALLS = Counter("gpufence_scheduler_calls_total", "Calls from kube-scheduler.", ["verb", "outcome"])
+CALL_SECONDS = Histogram(
+    "gpufence_scheduler_call_seconds",
+    "Time taken to answer kube-scheduler.",
+    ["verb"],
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10),
+)
+
 
 class Server:
     def __init__(self, verbs: Verbs, leadership: Leadership) -> None:
         self._verbs = verbs
         self._leadership = leadership
-        self._seconds = {verb: metrics.CALL_SECONDS.labels(verb) for verb in VERBS}
-        self._answered = {verb: metrics.CALLS.labels(verb, "ok") for verb in VERBS}
-        self._failed = {verb: metrics.CALLS.labels(verb, "error") for verb in VERBS}
+        self._seconds = {verb: CALL_SECONDS.labels(verb) for verb in VERBS}
+        self._answered = {verb: CALLS.labels(verb, "ok") for verb in VERBS}
+        self._failed = {verb: CALLS.labels(verb, "error") for verb in VERBS}
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY)

@@ -6,12 +6,12 @@ A pod may name our scheduler and ask for no GPU memory. For that one, no verb ch
 from dataclasses import dataclass
 
 from gpufence.kube.client import Client
-from gpufence.kube.resources import Object
+from gpufence.kube.resources import DISRUPTION_BUDGETS, Object
 from gpufence.scheduler.binding import Binder
 from gpufence.scheduler.calls import Binding, candidates_of, parse, pod_of, proposals_of
 from gpufence.scheduler.cluster import Cluster
 from gpufence.scheduler.filtering import NodeFilter, Rejection
-from gpufence.scheduler.preemption import DISRUPTION_BUDGETS, better_victims, makes_room
+from gpufence.scheduler.preemption import better_victims, makes_room
 from gpufence.scheduler.search import Searcher
 from gpufence.scheduler.waiting import Waker
 

@@ -3,7 +3,7 @@
 A service's main coroutine looks like this:
 
     async with connect(kubeconfig, context) as client:
-        pods = Cache(client, PODS, on_change=...)
+        pods = Mirror(client, PODS, read=..., on_change=...)
         async with serve(probe_app("name", pods.synced.is_set), None, probe_port):
             await run_together(pods.run(), ...)
 """

@@ -21,10 +21,6 @@ class Observations:
     evidence: Evidence = NO_EVIDENCE
 
 
-def format_evidence(descriptor: int) -> None:
-    raise_errno(binding()[1].gpufence_evidence_format(descriptor))
-
-
 def read_observations(path: Path, ledger: Collection[Usage], now: float | None) -> Observations:
     """Read the ledger first, or a refusal that comes between the two is taken for unmet.
 

@@ -3,13 +3,20 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from gpufence.shim.control import format_control
-from gpufence.shim.evidence import format_evidence
-from gpufence.shim.ledger import Usage, format_ledger, read_ledger
+from gpufence.shim.ledger import Usage, binding, max_gpus, raise_errno, read_ledger
 from gpufence.shim.quota import LONGEST_FILE, Quota
+
+
+class Limits(NamedTuple):
+    """One GPU's entry in the control page, which native/control.h describes."""
+
+    memory: int
+    compute_weight: int = 0
 
 
 class PodFolder:
@@ -41,7 +48,14 @@ class PodFolder:
         self.pending_path.unlink(missing_ok=True)
 
     def create_control(self) -> None:
-        self._create_once(self.control_path, 0o644, format_control)
+        self._create_once(self.control_path, 0o644, partial(_format, "control"))
+
+    def write_control(self, limits: Sequence[Limits], now: float) -> None:
+        """In the quota file's order. `now` is the monotonic clock. Raises OSError."""
+        ffi, library = binding()
+        entries = ffi.new(f"struct gpufence_limits[{max_gpus()}]", list(limits))
+        with self.control_path.open("r+b", buffering=0) as file:
+            raise_errno(library.gpufence_control_write(file.fileno(), int(now * 1000), entries))
 
     def read_quota(self) -> Quota:
         """Raises OSError, and as `Quota.decode` does."""
@@ -60,8 +74,8 @@ class PodFolder:
         if not self.ledger_path.exists():
             self.create_control()
             # A pod's processes may run as anyone.
-            self._create_once(self.evidence_path, 0o666, format_evidence)
-            self._create_once(self.ledger_path, 0o666, format_ledger)
+            self._create_once(self.evidence_path, 0o666, partial(_format, "evidence"))
+            self._create_once(self.ledger_path, 0o666, partial(_format, "ledger"))
 
     def _create_once(self, path: Path, mode: int, fill: Callable[[int], object]) -> None:
         if path.exists():
@@ -72,3 +86,8 @@ class PodFolder:
             os.fsync(file.fileno())  # The kubelet may reuse these paths after a power cut.
             with contextlib.suppress(FileExistsError):
                 path.hardlink_to(file.name)
+
+
+def _format(kind: str, descriptor: int) -> None:
+    """Through the library's own C code, so that each layout is defined once."""
+    raise_errno(getattr(binding()[1], f"gpufence_{kind}_format")(descriptor))

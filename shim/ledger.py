@@ -58,10 +58,6 @@ def opened_untrusted(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def format_ledger(descriptor: int) -> None:
-    raise_errno(binding()[1].gpufence_ledger_format(descriptor))
-
-
 def read_ledger(path: Path) -> list[Usage]:
     """Every GPU's usage, in the quota's order, without what dead processes held.
 

@@ -43,13 +43,13 @@ async def run_webhook(
         chores.append(lambda: tls.follow_files(tls_dir))
 
     def ready() -> bool:
-        return bool(tls.certificate) and (not namespaces or namespaces.cache.synced.is_set())
+        return bool(tls.certificate) and (not namespaces or namespaces.mirror.synced.is_set())
 
     async with AsyncExitStack() as stack:
         if where:
             client = await stack.enter_async_context(connect(where.kubeconfig, where.context))
             namespaces = Namespaces(client)
-            chores.append(namespaces.cache.run)
+            chores.append(namespaces.mirror.run)
             if not tls_dir:
                 home = where.namespace or client.namespace
                 chores.append(Rotation(client, where.name, home, tls).run)

@@ -6,9 +6,9 @@ import re
 
 from gpufence.core import names
 from gpufence.core.errors import UnavailableError
-from gpufence.kube.cache import Cache
 from gpufence.kube.client import Client
 from gpufence.kube.errors import KubeError
+from gpufence.kube.mirror import Mirror
 from gpufence.kube.resources import NAMESPACES, Object
 from gpufence.webhook.defaults import NO_DEFAULTS, Defaults, read_defaults
 
@@ -19,12 +19,13 @@ _NAME = re.compile("[a-z0-9-]{1,63}")
 
 
 class Namespaces:
-    """Run `cache`. A pod that overtakes the watch of a new default is refused by the policy."""
+    """Run `mirror`. A pod that overtakes the watch of a new default is refused by the policy."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._defaults: dict[str, Defaults] = {}
-        self.cache = Cache(client, NAMESPACES, labels=f"{names.ENABLED}=true", on_change=self._note)
+        labels = f"{names.ENABLED}=true"
+        self.mirror = Mirror(client, NAMESPACES, labels=labels, read=dict, on_change=self._note)
 
     async def defaults(self, name: str) -> Defaults:
         return self._defaults.get(name) or await self._read(name)

@@ -9,9 +9,9 @@ import time
 from contextlib import suppress
 
 from gpufence.core.errors import GpufenceError
-from gpufence.kube.cache import Cache
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ConflictError
+from gpufence.kube.mirror import Mirror
 from gpufence.kube.resources import MUTATING_WEBHOOKS, SECRETS, Object
 from gpufence.service.lifecycle import run_together
 from gpufence.webhook.certificates import issue
@@ -41,11 +41,12 @@ class Rotation:
 
     async def run(self) -> None:
         alarms = (
-            Cache(
+            Mirror(
                 self._client,
                 resource,
                 namespace,
                 fields=f"metadata.name={self._name}",
+                read=dict,
                 on_change=lambda old, new: self._changed.set(),
             )
             for resource, namespace in ((SECRETS, self._namespace), (MUTATING_WEBHOOKS, None))

@@ -3,12 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from gpufence.agent.admission.backend import Admitter, Arrival
+from gpufence.agent.admission.backend import Arrival, NotYetError, Offer
 from gpufence.agent.admission.edits import ContainerEdits, mounts_of
-from gpufence.agent.admission.offer import Offer
-from gpufence.agent.admission.retry import NotYetError
 from gpufence.agent.hardware.gpus import Survey
-from gpufence.agent.node_pods import NodePod, NodePods, read_node_pod
+from gpufence.agent.node_pods import NodePod, read_node_pod
 from gpufence.agent.pods import uid_of
 from gpufence.core.errors import UnavailableError
 from gpufence.core.placement.bookings import Bookings
@@ -25,17 +23,16 @@ _ROUND_SECONDS = 2
 
 
 class Admission:
-    def __init__(self, admitter: Admitter, offer: Offer, node_pods: NodePods) -> None:
-        self._admitter = admitter
-        self._reconciler = admitter.reconciler
+    def __init__(self, offer: Offer) -> None:
+        self._host = offer.host
+        self._reconciler = offer.host.reconciler
         self._offer = offer
-        self._node_pods = node_pods
         # A release with a listing from before an admission would remove the new pod's folder.
         self._turn = asyncio.Lock()
 
     async def prepare(self, pick: Callable[[list[Object]], Object]) -> ContainerEdits:
         """`pick` finds the pod in a fresh listing. A `NotYetError` is worth another try."""
-        if not self._offer.hardware.settled.is_set():
+        if not self._host.hardware.settled.is_set():
             raise NotYetError("the driver is still being loaded", "Try again.", _DRIVER_SECONDS)
         try:
             async with self._turn:
@@ -51,17 +48,17 @@ class Admission:
 
     async def release(self) -> None:
         """The pods that have ended. The watch says when to look, and a listing decides."""
-        if self._reconciler.uids - self._node_pods.by_uid.keys():
+        if self._reconciler.uids - self._host.node_pods.by_uid.keys():
             async with self._turn:
                 await self._release_ended()
 
     async def run(self) -> None:
-        await self._node_pods.cache.synced.wait()
+        await self._host.node_pods.mirror.synced.wait()
         await repeat(self.release, _ROUND_SECONDS)
 
     async def _release_ended(self) -> list[Object]:
         """Returns the others."""
-        pods = await self._admitter.list_pods()
+        pods = await self._host.list_pods()
         await self._reconciler.keep_only({uid_of(pod) for pod in pods})
         return pods
 

@@ -4,22 +4,27 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpufence.agent.admission.edits import ContainerEdits
-from gpufence.agent.hardware.gpus import Survey
-from gpufence.agent.node_pods import NodePod
+from gpufence.agent.hardware.gpus import Hardware, Survey
+from gpufence.agent.node_pods import NodePod, NodePods
 from gpufence.agent.pods import name_of, uid_of, unfinished_on
 from gpufence.agent.quota.reconciler import Reconciler
 from gpufence.core import names
 from gpufence.core.assignment import Assignment
+from gpufence.core.errors import UnavailableError
 from gpufence.core.gpu import Gpu
 from gpufence.core.placement.bookings import Booking, Bookings
 from gpufence.core.raw import annotations_of
 from gpufence.kube.client import Client
+from gpufence.kube.events import Events
 from gpufence.kube.resources import NAMESPACES, PODS, Object
 from gpufence.shim.quota import GpuQuota, Quota
 
 log = logging.getLogger(__name__)
+
+_NODE_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +60,15 @@ class Backend(ABC):
 
 
 @dataclass(frozen=True)
-class Admitter:
-    """Writes a pod's assignment to the API, and its quota to the node."""
+class Host:
+    """The node as every back end sees it, and the two writes that admit a pod."""
 
     client: Client
+    events: Events
     node: str
+    kubelet_dir: Path
+    hardware: Hardware
+    node_pods: NodePods
     reconciler: Reconciler
     audit: bool = False  # For every namespace.
 
@@ -80,3 +89,34 @@ class Admitter:
         parts = (GpuQuota(it.uuid, it.request, estimates[it.uuid]) for it in assignment.portions)
         await self.reconciler.admit(pod, assignment, Quota(tuple(parts), audit))
         log.info("admitted a pod", extra={"pod": name_of(pod), "assignment": assignment.encode()})
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The node's GPUs as pods can have them: the hardware, as each back end amends it."""
+
+    host: Host
+    backends: Sequence[Backend]
+    node: Callable[[], Object | None]  # As last seen.
+
+    async def survey(
+        self, pods: Collection[NodePod], ours: Collection[str], within: float = 0
+    ) -> Survey:
+        """As `Hardware.survey`. What any pod but `ours` uses is foreign."""
+        survey = await self.host.hardware.survey(ours, within)
+        if not (node := self.node()):
+            raise NotYetError("the agent has not seen its Node", "Check --node.", _NODE_SECONDS)
+        for backend in self.backends:
+            await backend.amend(survey, node, pods)
+        return survey
+
+
+class NotYetError(UnavailableError):
+    """A failed admission ends its pod for good, and a slow one holds up every other pod.
+
+    So each passing fault says how long it is worth waiting for.
+    """
+
+    def __init__(self, cause: str, remedy: str, seconds: float) -> None:
+        super().__init__(cause, remedy)
+        self.seconds = seconds  # Counted from the first attempt.

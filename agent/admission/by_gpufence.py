@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from gpufence.agent.admission.backend import Admitter, Arrival, Backend
+from gpufence.agent.admission.backend import Arrival, Backend, Host
 from gpufence.agent.admission.edits import ContainerEdits
 from gpufence.agent.admission.grants import Granter
-from gpufence.agent.hardware.gpus import Hardware, Survey
+from gpufence.agent.hardware.gpus import Survey
 from gpufence.agent.node_pods import NodePod
 from gpufence.agent.pods import uid_of
 from gpufence.core import names
@@ -20,8 +20,7 @@ from gpufence.kube.resources import Object
 
 @dataclass(frozen=True)
 class GpufenceBackend(Backend):
-    admitter: Admitter
-    hardware: Hardware
+    host: Host
     granter: Granter
 
     def serves(self, booking: Booking) -> bool:
@@ -29,9 +28,9 @@ class GpufenceBackend(Backend):
 
     async def prepare(self, arrival: Arrival) -> ContainerEdits:
         assignment = arrival.booking.assignment
-        if not (assignment and uid_of(arrival.pod) in self.admitter.reconciler.admitted):
+        if not (assignment and uid_of(arrival.pod) in self.host.reconciler.admitted):
             assignment = await self._admit(arrival)
-        minors = {device.uuid: device.minor for device in self.hardware.devices}
+        minors = {device.uuid: device.minor for device in self.host.hardware.devices}
         uuids = [portion.uuid for portion in assignment.portions]
         if missing := set(uuids) - minors.keys():
             raise UserError(f"this node has lost {missing.pop()}", "Delete the pod.")
@@ -43,7 +42,7 @@ class GpufenceBackend(Backend):
         for gpu in survey.gpus:
             if gpu.parent and not gpu.owner and not way.grants_mig_instances:
                 gpu.fault = gpu.fault or f"agent.grant={way} cannot grant a MIG instance"
-        cards = {each.uuid: each.minor for each in self.hardware.devices if not each.parent}
+        cards = {each.uuid: each.minor for each in self.host.hardware.devices if not each.parent}
         await asyncio.to_thread(self.granter.prepare, cards)
 
     async def _admit(self, arrival: Arrival) -> Assignment:
@@ -61,6 +60,6 @@ class GpufenceBackend(Backend):
             placer.check(assignment, bookings)
         else:
             placer.require_room(bookings)
-            await self.admitter.record(arrival.pod, assignment := placer.assignment_on(bookings))
-        await self.admitter.set_quota(arrival.pod, assignment, survey.gpus)
+            await self.host.record(arrival.pod, assignment := placer.assignment_on(bookings))
+        await self.host.set_quota(arrival.pod, assignment, survey.gpus)
         return assignment

@@ -6,9 +6,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpufence.agent.admission.backend import Admitter
-from gpufence.agent.admission.offer import Offer
-from gpufence.agent.node_pods import NodePods
+from gpufence.agent.admission.backend import Offer
 from gpufence.core import names, reasons
 from gpufence.core.errors import GpufenceError
 from gpufence.core.gpu import Gpu
@@ -16,7 +14,6 @@ from gpufence.core.inventory import encode_inventory, published
 from gpufence.core.quantity import format_quantity
 from gpufence.core.raw import annotations_of
 from gpufence.kube.errors import KubeError
-from gpufence.kube.events import Events
 from gpufence.kube.resources import NODES, Object
 from gpufence.service.lifecycle import repeat
 
@@ -27,18 +24,14 @@ _GOODBYE_SECONDS = 5
 
 
 class Publisher:
-    def __init__(
-        self, admitter: Admitter, offer: Offer, node_pods: NodePods, events: Events
-    ) -> None:
+    def __init__(self, offer: Offer) -> None:
         self.offering = False  # Whether the Node shows the GPUs as the driver has them.
-        self._client = admitter.client
-        self._reconciler = admitter.reconciler
+        self._host = offer.host
         self._offer = offer
-        self._node_pods = node_pods
-        self._events = events
 
     async def run(self, *first: asyncio.Event) -> None:
-        ours = self._node_pods.cache.synced, self._offer.hardware.settled, self._reconciler.loaded
+        host = self._host
+        ours = host.node_pods.mirror.synced, host.hardware.settled, host.reconciler.loaded
         for event in (*first, *ours):
             await event.wait()
         try:
@@ -51,13 +44,15 @@ class Publisher:
     def report_fault(self, message: str) -> None:
         log.error("a GPU has failed", extra={"error": message})
         if node := self._offer.node():
-            self._events.post(node, reasons.UNHEALTHY, message, warning=True)
+            self._host.events.post(node, reasons.UNHEALTHY, message, warning=True)
 
     async def publish(self) -> None:
-        pods = [*self._node_pods.by_uid.values()]
+        pods = [*self._host.node_pods.by_uid.values()]
         try:
-            await asyncio.to_thread(self._reconciler.store.require_room)  # Or pods would fail here.
-            survey = await self._offer.survey(pods, self._node_pods.assigned(), ROUND_SECONDS)
+            await asyncio.to_thread(
+                self._host.reconciler.store.require_room
+            )  # Or pods would fail here.
+            survey = await self._offer.survey(pods, self._host.node_pods.assigned(), ROUND_SECONDS)
         except (GpufenceError, OSError) as error:
             await self._withdraw(error.cause if isinstance(error, GpufenceError) else str(error))
             raise
@@ -74,11 +69,12 @@ class Publisher:
             await self._write(node, [replace(gpu, fault=reason) for gpu in published(node)])
 
     async def _write(self, node: Object, gpus: Sequence[Gpu]) -> None:
-        pods, admitted = self._node_pods.by_uid.items(), self._reconciler.uids
+        pods, admitted = self._host.node_pods.by_uid.items(), self._host.reconciler.uids
         promised = sum(pod.requested for uid, pod in pods if pod.portions or uid in admitted)
         if changes := node_changes(node, gpus, promised):
-            name = node["metadata"]["name"]
-            await self._client.patch(NODES, name, changes=changes, subresource="status")
+            await self._host.client.patch(
+                NODES, self._host.node, changes=changes, subresource="status"
+            )
 
 
 def node_changes(node: Object, gpus: Sequence[Gpu], promised: int) -> Object | None:

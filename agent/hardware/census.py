@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from gpufence.agent.hardware.cgroups import Place, place_of
+from gpufence.agent.hardware.kernel import Place, place_of
 from gpufence.agent.hardware.nvml import Nvml, NvmlError
 from gpufence.agent.hardware.nvml_devices import Device
 

@@ -11,8 +11,7 @@ from gpufence.core.usage_format import decode_usage, encode_usage
 from gpufence.core.usage_samples import Interval, Workload
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ApiError, ConflictError, KubeError, NotFoundError
-from gpufence.kube.resources import NODES, Object
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import NODES, USAGES, Object
 
 log = logging.getLogger(__name__)
 

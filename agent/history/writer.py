@@ -24,8 +24,7 @@ from gpufence.core.usage_format import decode_usage
 from gpufence.core.usage_samples import PodSample, Workload
 from gpufence.kube.client import Client
 from gpufence.kube.errors import KubeError, UnreachableError
-from gpufence.kube.resources import PODS
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import PODS, USAGES
 
 log = logging.getLogger(__name__)
 

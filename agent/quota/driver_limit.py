@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from gpufence.agent.hardware import cgroups
+from gpufence.agent.hardware import kernel
 from gpufence.agent.hardware.gpus import Hardware
 from gpufence.agent.hardware.nvml import Nvml, NvmlError
 from gpufence.agent.hardware.nvml_devices import Device
@@ -22,7 +22,6 @@ from gpufence.agent.quota.reconciler import InForce, Reconciler
 
 log = logging.getLogger(__name__)
 
-REASON = "DriverLimitUnavailable"
 
 _TICK_SECONDS = 0.1  # A new pod's cgroup is looked for this often, to get there before its program.
 _ROUND_SECONDS = 2
@@ -52,7 +51,7 @@ class DriverLimits:
         hardware: Hardware,
         reconciler: Reconciler,
         tell: Callable[[str], None],
-        hierarchy: Path = cgroups.HIERARCHY,
+        hierarchy: Path = kernel.HIERARCHY,
     ) -> None:
         """`tell` gets each reason for which a limit could not be set, once."""
         self._hardware = hardware
@@ -90,7 +89,7 @@ class DriverLimits:
         lacks = []
         if not nvml.has_cgroup_limits():
             lacks.append("driver 615 or later")
-        if not cgroups.is_v2(self._hierarchy):
+        if not kernel.is_v2(self._hierarchy):
             lacks.append(f"cgroup v2 at {self._hierarchy}")
         return f"this node lacks {' and '.join(lacks)}" if lacks else ""
 
@@ -132,10 +131,10 @@ class DriverLimits:
 
     def _find(self, uid: str) -> Path | None:
         try:
-            self._kubepods = self._kubepods or cgroups.find_kubepods(self._hierarchy)
+            self._kubepods = self._kubepods or kernel.find_kubepods(self._hierarchy)
         except OSError:  # A cgroup went while it was searched.
             return None
-        return self._kubepods and cgroups.pod_cgroup(self._kubepods, uid)
+        return self._kubepods and kernel.pod_cgroup(self._kubepods, uid)
 
 
 def _apply(nvml: Nvml, cgroup: Path, device: Device, quota: int) -> Hold:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from gpufence.agent.hardware.census import Process
-from gpufence.agent.hardware.procfs import living_program
+from gpufence.agent.hardware.kernel import living_program
 from gpufence.agent.node_pods import NodePod
 from gpufence.agent.quota.driver_limit import Hold
 from gpufence.agent.quota.ledgers import Reading

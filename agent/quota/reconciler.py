@@ -22,7 +22,7 @@ from gpufence.core.errors import NewerFormatError
 from gpufence.kube.events import Events
 from gpufence.kube.resources import Object
 from gpufence.service.lifecycle import repeat
-from gpufence.shim.control import Limits, write_control
+from gpufence.shim.folder import Limits
 from gpufence.shim.quota import DamagedQuotaError, Quota
 
 log = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ class Reconciler:
                     lost[uid] = files
                 if admitted and admitted.has_control and self._node_pods.recall(uid):
                     limits = [*self._limits(uid).values()]
-                    write_control(folder.control_path, limits, time.monotonic())
+                    folder.write_control(limits, time.monotonic())
             except OSError as error:  # One pod's trouble must not stop the others' heartbeats.
                 log.debug("files not reconciled", extra={"pod": uid, "error": error})
         return lost

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpufence.agent.hardware.census import Card, Process
 from gpufence.agent.hardware.gpus import Hardware
-from gpufence.agent.hardware.procfs import living_program
+from gpufence.agent.hardware.kernel import living_program
 from gpufence.agent.history.writer import History
 from gpufence.agent.node_pods import NodePods, read_node_pod
 from gpufence.agent.pods import Owner, Subject
@@ -196,7 +196,7 @@ class Observer:
 
     def _has_left(self, uid: str) -> bool:
         if not uid.startswith(_PROGRAM):
-            return self._node_pods.cache.synced.is_set() and uid not in self._node_pods.by_uid
+            return self._node_pods.mirror.synced.is_set() and uid not in self._node_pods.by_uid
         pid = uid.removeprefix(_PROGRAM).partition("-")[0]
         subject = self._program(int(pid)) if pid.isdecimal() else None
         return not subject or subject.uid != uid

@@ -13,14 +13,14 @@ from gpufence.core.placement.bookings import Bookings
 from gpufence.core.placement.placer import NoRoomError
 from gpufence.core.placement.reading import placer_for
 from gpufence.core.quantity import MIB, format_quantity, humanize
-from gpufence.core.raw import about, quoted
+from gpufence.core.raw import about
 from gpufence.core.request import Request, read_request
 from gpufence.local.demo.admission import running_webhook
 from gpufence.local.demo.report import report
 from gpufence.local.demo.workload import Plan, Process, RunningPod, plan_processes
 from gpufence.local.manifests.mutation import quote_annotations
 from gpufence.local.manifests.reading import read_manifests
-from gpufence.local.manifests.templates import find_templates
+from gpufence.local.manifests.templates import find_templates, shown
 from gpufence.local.node import LocalNode, local_node
 from gpufence.webhook.mutation import Settings
 
@@ -50,7 +50,7 @@ def _read_pods(manifest: str | Path) -> list[tuple[str, Pod]]:
                 quote_annotations(template.pod)
             name = template.name or f"pod-{len(pods) + 1}"
             pod = {"apiVersion": "v1", "kind": "Pod", **template.pod}
-            pods.append((name if name.isprintable() else quoted(name), pod))
+            pods.append((shown(name), pod))
     if not pods:
         raise UserError(f"{manifest} holds no pod", "Give a file with a Pod or a pod template.")
     if len(pods) > MOST_PODS:

@@ -3,12 +3,11 @@
 import copy
 
 from gpufence.agent.admission.admission import Admission
-from gpufence.agent.admission.backend import Admitter
+from gpufence.agent.admission.backend import Host, Offer
 from gpufence.agent.admission.by_gpufence import GpufenceBackend
 from gpufence.agent.admission.by_nvidia.backend import NvidiaBackend
 from gpufence.agent.admission.grants import Granter, Way
 from gpufence.agent.admission.kubelet.allocate import allocate
-from gpufence.agent.admission.offer import Offer
 from gpufence.agent.admission.publishing import Publisher
 from gpufence.agent.hardware.driver import DriverRoot
 from gpufence.agent.node_pods import NodePods
@@ -49,16 +48,14 @@ class AdmittingAgent:
         self.store = PodStore(self._folder / "state", LIBRARY)
         self.node_pods = NodePods(api, "node")
         self.reconciler = Reconciler(self.store, self.node_pods, self.sockets, api)
-        admitter = Admitter(api, "node", self.reconciler)
+        host = Host(api, api, "node", kubelet_dir, self.hardware, self.node_pods, self.reconciler)
         granter = Granter(way, DriverRoot(driver, driver), self._folder)
-        nvidia = NvidiaBackend(
-            admitter, self.hardware, self.node_pods, api, kubelet_dir, granter.extras
-        )
-        backends = nvidia, GpufenceBackend(admitter, self.hardware, granter)
-        offer = Offer(self.hardware, backends, lambda: copy.deepcopy(self.node))
-        self.pending = nvidia.pending
-        self.admission = Admission(admitter, offer, self.node_pods)
-        self.publisher = Publisher(admitter, offer, self.node_pods, api)
+        nvidia = NvidiaBackend(host, granter.extras)
+        backends = nvidia, GpufenceBackend(host, granter)
+        offer = Offer(host, backends, lambda: copy.deepcopy(self.node))
+        self.nvidia = nvidia
+        self.admission = Admission(offer)
+        self.publisher = Publisher(offer)
 
     async def admit(self, pod):
         self.api.pods[pod["metadata"]["name"]] = pod
@@ -72,7 +69,7 @@ class AdmittingAgent:
         """Admit it, have NVIDIA's plugin give it those devices, and settle its quota."""
         folder = folder_of(await self.admit(pod))
         self.kubelet.given[pod["metadata"]["name"]] = {resource: list(ids)}
-        await self.pending.complete()
+        await self.nvidia.complete()
         return folder
 
     def time_slice(self, *uuids):
@@ -80,7 +77,7 @@ class AdmittingAgent:
 
     async def round(self):
         """The GPUs that the Node then shows."""
-        await self.node_pods.cache._list()
+        await self.node_pods.mirror._list()
         await self.reconciler.reconcile()
         await self.publisher.publish()
         return read_inventory(self.node)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from gpufence.agent.hardware import census
-from gpufence.agent.hardware.cgroups import Place
+from gpufence.agent.hardware.kernel import Place
 from gpufence.agent.history import writer
 from gpufence.agent.node_pods import NodePods, read_node_pod
 from gpufence.agent.quota import ledgers
@@ -123,7 +123,7 @@ class ObservedNode:
         """In the agent's record of the pod. No annotation asks for a limit yet."""
         self._limits[name] = mebibytes * MIB
         self.api.store(self.api.pods[name])
-        await self.node_pods.cache._list()
+        await self.node_pods.mirror._list()
         await self.reconciler.reconcile()
 
     def _read_booking(self, pod):
@@ -171,7 +171,7 @@ class ObservedNode:
             self.now += step
             with contextlib.suppress(KubeError):
                 if watch:
-                    await self.node_pods.cache._list()
+                    await self.node_pods.mirror._list()
             await self.reconciler.reconcile()
             await self.observer.sample()
             await asyncio.sleep(0)

@@ -4,7 +4,7 @@ import pytest
 
 from gpufence.agent.admission.edits import mounts_of
 from gpufence.agent.hardware import census
-from gpufence.agent.hardware.cgroups import Place
+from gpufence.agent.hardware.kernel import Place
 from gpufence.agent.quota.store import PodStore
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion, read_assignment

@@ -1,6 +1,6 @@
 import pytest
 
-from gpufence.agent.hardware.cgroups import find_kubepods, place_in, pod_cgroup
+from gpufence.agent.hardware.kernel import find_kubepods, place_in, pod_cgroup
 from gpufence.agent.quota.driver_limit import DriverLimits, Hold
 from gpufence.sim.machine import Machine
 

@@ -6,8 +6,8 @@ import pytest
 from gpufence.agent.admission.publishing import node_changes
 from gpufence.agent.hardware import census
 from gpufence.agent.hardware import gpus as module
-from gpufence.agent.hardware.cgroups import Place
 from gpufence.agent.hardware.estimates import ASSUMED_CONTEXT
+from gpufence.agent.hardware.kernel import Place
 from gpufence.agent.hardware.saved import SavedFigures
 from gpufence.core import names
 from gpufence.core.errors import UnavailableError

@@ -1,8 +1,8 @@
 import pytest
 
+from gpufence.agent.admission.backend import NotYetError
 from gpufence.agent.admission.kubelet.allocate import pod_being_admitted
-from gpufence.agent.admission.retry import NotYetError
-from gpufence.agent.hardware.cgroups import place_in
+from gpufence.agent.hardware.kernel import place_in
 from gpufence.core import names
 from gpufence.core.errors import UserError
 from tests.agent.stand_ins import bound_pod

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufence.agent.admission.by_nvidia import pending
+from gpufence.agent.admission.by_nvidia import backend
 from gpufence.agent.admission.by_nvidia.ownership import uuids_by_id
 from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.core import names, reasons
@@ -25,12 +25,12 @@ async def test_the_answer_grants_no_gpu_and_the_quota_follows_nvidias_choice(age
     answer = await agent.admit(pod := nvidia_pod("a", "4Gi"))
     folder, uuid = folder_of(answer), agent.uuids[1]
     assert not answer.variables and not answer.devices
-    await agent.pending.complete()
+    await agent.nvidia.complete()
     assert folder.is_pending and not read_assignment(pod)
 
     ledger = folder.ledger_path.stat().st_ino
     agent.kubelet.given["a"] = {SHARED: [f"{uuid}::2"]}
-    await agent.pending.complete()
+    await agent.nvidia.complete()
     assert not folder.is_pending
     assert folder.read_quota() == Quota((GpuQuota(uuid, 4 * GIB, 400 * MIB),))
     assert read_assignment(pod) == Assignment((Portion(uuid, 4 * GIB),))
@@ -45,7 +45,7 @@ async def test_a_new_agent_completes_the_quota_through_passing_faults(agent, in_
     agent.restart()
     agent.kubelet.throttled_calls, agent.api.failures = 1, [UnreachableError("cut")]
     await agent.reconciler.reconcile()
-    in_background(agent.pending.run())
+    in_background(agent.nvidia.run())
     await eventually(lambda: not folder.is_pending)
     assert folder.read_quota().audit
 
@@ -59,12 +59,12 @@ async def test_a_namesakes_devices_never_complete_a_deleted_pods_quota(agent):
     agent.api.set_pods(namesake := nvidia_pod("a"))
     namesake["metadata"]["uid"] = "uid-namesake"
     agent.kubelet.given["a"] = {SHARED: [f"{agent.uuids[0]}::0"]}
-    await agent.pending.complete()
+    await agent.nvidia.complete()
     assert folder.is_pending and not read_assignment(namesake)
 
 
 async def test_an_unknown_device_is_told_once_and_holds_up_no_other_pod(agent, monkeypatch):
-    monkeypatch.setattr(pending, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(backend, "QUIET_SECONDS", 0)
     odd = await agent.start_on(nvidia_pod("odd"), "slice-7")
     sound = await agent.start_on(nvidia_pod("sound"), "nvidia1/vgpu0")
     assert odd.is_pending and not odd.quota_path.exists()
@@ -145,6 +145,6 @@ async def test_a_pod_that_started_before_any_agent_is_told_that_it_has_no_quota(
 
 async def test_the_nodes_total_covers_a_pending_pod_though_its_gpu_is_gone(agent):
     await agent.admit(nvidia_pod("wide", "20Gi", count=2))
-    await agent.node_pods.cache._list()
+    await agent.node_pods.mirror._list()
     await agent.publisher._write(agent.node, (await agent.hardware.survey(())).gpus[:1])
     assert agent.node["status"]["capacity"][names.MEMORY] == "20Gi"

@@ -12,7 +12,7 @@ import sys
 import pynvml
 import pytest
 
-from gpufence.agent.hardware.cgroups import HIERARCHY
+from gpufence.agent.hardware.kernel import HIERARCHY
 from gpufence.agent.hardware.nvml import Nvml
 from gpufence.agent.quota import driver_limit
 from gpufence.agent.quota.driver_limit import DriverLimits, Hold

@@ -3,9 +3,8 @@
 import subprocess
 import sys
 
-from gpufence.agent.hardware import cgroups
-from gpufence.agent.quota import driver_limit
-from gpufence.core import names
+from gpufence.agent.hardware import kernel
+from gpufence.core import names, reasons
 from tests.cluster.harness import images, wait_for
 from tests.cluster.harness.manifests import pod
 
@@ -14,7 +13,7 @@ def test_with_a_cgroup2_mount_of_its_own():
     script = 'umount -l "$0" && mount -t cgroup2 cgroup2 "$0" && exec "$@"'
     tests = [sys.executable, "-m", "pytest", "-q", "tests/agent/with_cgroups.py"]
     done = subprocess.run(
-        ["unshare", "--mount", "--cgroup", "--net", "sh", "-c", script, cgroups.HIERARCHY, *tests],
+        ["unshare", "--mount", "--cgroup", "--net", "sh", "-c", script, kernel.HIERARCHY, *tests],
         cwd=images.ROOT,
         capture_output=True,
         text=True,
@@ -24,7 +23,7 @@ def test_with_a_cgroup2_mount_of_its_own():
 
 def test_on_an_older_driver_the_agent_says_so_once_and_the_library_holds(team, installation):
     def warnings():
-        return team.api.items("/api/v1/events", fieldSelector=f"reason={driver_limit.REASON}")
+        return team.api.items("/api/v1/events", fieldSelector=f"reason={reasons.NO_DRIVER_LIMIT}")
 
     def enforcement():
         return team.api.get(greedy)["metadata"]["annotations"].get(names.ENFORCEMENT)

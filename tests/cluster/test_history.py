@@ -14,7 +14,7 @@ from gpufence.core.usage_days import DAY
 from gpufence.core.usage_format import decode_usage, encode_usage
 from gpufence.core.usage_samples import GpuSample, Interval, PodSample, Template, Workload
 from gpufence.kube.config import connect
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import USAGES
 from tests.cluster.harness import ApiError, wait_for
 from tests.cluster.harness.config import NODE
 from tests.cluster.harness.installation import NAMESPACE

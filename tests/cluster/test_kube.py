@@ -7,7 +7,6 @@ import logging
 import pytest
 
 from gpufence.kube import client as client_module
-from gpufence.kube.cache import Cache
 from gpufence.kube.config import connect
 from gpufence.kube.errors import (
     ApiError,
@@ -18,10 +17,24 @@ from gpufence.kube.errors import (
     UnreachableError,
 )
 from gpufence.kube.events import Events
+from gpufence.kube.mirror import Mirror
 from gpufence.kube.resources import EVENTS, PODS, POLICIES, POLICY_BINDINGS
 from gpufence.service.lifecycle import run_together
 from tests.cluster import harness
 from tests.webhook.pods import container, pod
+
+
+class Cache(Mirror):
+    """Of whole objects, by name."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, read=dict, **options)
+
+    def __iter__(self):
+        return iter(self.records())
+
+    def get(self, name, namespace):
+        return next((each for each in self if each["metadata"]["name"] == name), None)
 
 
 class Relay:

@@ -3,7 +3,7 @@
 from gpufence.core import names, reasons
 from gpufence.core.quantity import MIB
 from gpufence.core.usage_format import decode_usage
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import USAGES
 from tests.cluster.harness import images, wait_for
 from tests.cluster.harness.manifests import container, pod
 from tests.pytorch.harness import packages, python, standins

@@ -16,7 +16,7 @@ from gpufence.core.request import read_request
 from gpufence.core.usage_days import DAY
 from gpufence.core.usage_format import decode_usage
 from gpufence.core.usage_samples import AskingContainer
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import USAGES
 from tests.cluster import harness
 from tests.report.builders import NOW, VERSIONS, record
 from tests.report.definition import RELEASE, install_definition

@@ -12,7 +12,7 @@ from gpufence.core import names
 from gpufence.core.assignment import has_finished, read_assignment
 from gpufence.core.quantity import MIB
 from gpufence.core.usage_format import decode_usage
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import USAGES
 from tests.cluster.harness.api import ApiError, Json
 from tests.cluster.harness.installation import NAMESPACE, Installation
 from tests.cluster.harness.team import holdings

@@ -12,10 +12,9 @@ from gpufence.agent.quota.ledgers import Ledgers
 from gpufence.agent.quota.sockets import Sockets, listen
 from gpufence.agent.quota.store import PodStore
 from gpufence.core.evidence import Evidence
-from gpufence.shim.control import Limits, write_control
 from gpufence.shim.evidence import Observations, read_observations
 from gpufence.shim.files import LIBRARY
-from gpufence.shim.folder import PodFolder
+from gpufence.shim.folder import Limits, PodFolder
 from gpufence.shim.quota import GpuQuota, Quota
 from tests.formats.v1 import fixture, peers
 from tests.native.driver import refused
@@ -76,8 +75,8 @@ def test_version_1_of_the_evidence_file(tmp_path, old_pod):
 
 def test_version_1_of_the_control_page(tmp_path):
     PodFolder(tmp_path).create(FIRST_QUOTA)
-    write_control(tmp_path / "control", [Limits(4 * GIB)], now=3)
-    write_control(tmp_path / "control", [Limits(6 * GIB, 30), Limits(GIB)], now=5)
+    PodFolder(tmp_path).write_control([Limits(4 * GIB)], now=3)
+    PodFolder(tmp_path).write_control([Limits(6 * GIB, 30), Limits(GIB)], now=5)
     assert (tmp_path / "control").read_bytes() == fixture("control.hex")
 
 

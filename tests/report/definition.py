@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from gpufence.kube.usages import USAGES
+from gpufence.kube.resources import USAGES
 from tests.cluster.harness import Cluster, wait_for
 from tests.cluster.harness.installation import CHART
 

@@ -74,3 +74,15 @@ def without_the_library():
 def with_no_figure_by_pid():
     Nvml.processes = lambda *_: {}
     _run(suite.choose(sys.argv[2:]))
+
+
+def with_a_driver_that_takes_twice_as_much():
+    """In NVML's figures, once the probe has measured a context."""
+    processes, run_check = Nvml.processes, suite.run_check
+
+    def doubling(*arguments):
+        Nvml.processes = lambda *gpu: {pid: 2 * used for pid, used in processes(*gpu).items()}
+        return run_check(*arguments)
+
+    suite.run_check = doubling
+    _run(suite.choose(sys.argv[2:]))

@@ -17,20 +17,26 @@ def test_the_driver_checks_pass_on_the_simulator_and_say_that_it_is_one(selftest
     assert run.record["context_estimate_bytes"] == 400 << 20
     assert list(run.checks) == list(CHECKS)
 
-    # The simulator need not share the library's guesses, but each must be measured to its end.
-    guesses = {check.name for check in assumptions.checks}
     for name, result in run.checks.items():
         if CHECKS[name].needs_real_gpu:
             assert result["not_run"] == "needs a real GPU"
         elif name in ("mig-instance", "mps-clients", "driver-limit"):
             assert result["not_run"].startswith("not applicable: ")
-        elif name in guesses:
-            assert result["facts"], result
-            assert not result["output"], result
+        elif name == "nvml-pid-namespace":  # It needs the right to make one.
+            assert result["outcome"] in ("measured", "not run"), result
         else:
-            assert not result["failures"], result
-            assert not result["not_run"] or name == "nvml-pid-namespace", result
-    assert run.status == ("failed" in run.outcomes.values())
+            only_measures = name in ("graph-instantiation", "speed-nvml")
+            assert result["outcome"] == ("measured" if only_measures else "passed"), result
+            assert result["facts"], result
+    assert not any(run.checks[check.name]["output"] for check in assumptions.checks)
+    assert run.status == 0
+
+
+def test_each_assumption_about_sizes_fails_on_a_driver_that_takes_more(faulty):
+    names = ["context-size", "blocks", "pool-growth", "array-twin", "graph-memory"]
+    run = faulty("with_a_driver_that_takes_twice_as_much", *names)
+    assert (run.status, run.outcomes) == (1, dict.fromkeys(names, "failed"))
+    assert not [name for name, check in run.checks.items() if "Traceback" in check["output"]]
 
 
 @pytest.mark.parametrize(

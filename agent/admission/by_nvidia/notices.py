@@ -9,12 +9,11 @@ from gpufence.agent.node_pods import NodePod
 from gpufence.core import names, reasons
 from gpufence.core.gpu import Gpu
 from gpufence.core.quantity import MIB, format_quantity, humanize
+from gpufence.core.raw import some
 from gpufence.kube.events import Events
 from gpufence.kube.resources import Object
 
 REPEAT_SECONDS = 1800  # An Event lasts an hour by default.
-
-_MOST_NAMED = 5
 
 
 class Notice(NamedTuple):
@@ -128,6 +127,4 @@ def _mps_limit(node: Object, total: int) -> int:
 
 
 def _named(pods: Sequence[NodePod]) -> str:
-    listed = sorted(str(pod.subject) for pod in pods)
-    more = f" and {len(listed) - _MOST_NAMED} more" if listed[_MOST_NAMED:] else ""
-    return ", ".join(listed[:_MOST_NAMED]) + more
+    return some(sorted(str(pod.subject) for pod in pods), 5)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import grpc
 
+from gpufence.agent.admission.backend import NotYetError
 from gpufence.agent.admission.kubelet import pod_resources_pb2 as api
 from gpufence.agent.admission.kubelet.pod_resources_pb2_grpc import PodResourcesListerStub
-from gpufence.agent.admission.retry import NotYetError
 
 DeviceIds = dict[str, list[str]]  # By resource.
 # For each pod that the kubelet has reached, as namespace/name, what each container has been given.

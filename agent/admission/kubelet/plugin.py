@@ -70,7 +70,7 @@ class DevicePlugin:
         try:
             async with asyncio.timeout(_REGISTER_SECONDS):
                 await self._register()
-                await _either(session.watched, session.lost)
+                await session.watched.wait()
             self.registered.set()
             _REGISTRATIONS.inc()
             log.info("registered with the kubelet")
@@ -112,7 +112,11 @@ class _Session(services.DevicePluginServicer):
     async def ListAndWatch(
         self, request: api.Empty, context: Context
     ) -> AsyncIterator[api.ListAndWatchResponse]:
-        context.add_done_callback(lambda _: self.lost.set())  # type: ignore[arg-type]
+        def end(context: object) -> None:
+            self.lost.set()
+            self.watched.set()
+
+        context.add_done_callback(end)  # type: ignore[arg-type]
         shares = [api.Device(ID=str(number), health="Healthy") for number in range(SHARES)]
         yield api.ListAndWatchResponse(devices=shares)
         self.watched.set()
@@ -156,12 +160,3 @@ def _response(edits: ContainerEdits) -> api.ContainerAllocateResponse:
         )
     response.cdi_devices.extend(api.CDIDevice(name=name) for name in edits.cdi_devices)
     return response
-
-
-async def _either(*events: asyncio.Event) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()

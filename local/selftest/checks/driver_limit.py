@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpufence.agent.hardware import cgroups
+from gpufence.agent.hardware import kernel
 from gpufence.agent.hardware.nvml import Nvml
 from gpufence.core.quantity import GIB, MIB
 from gpufence.local.selftest import allocators
@@ -52,9 +52,9 @@ def driver_limit(trial: Trial) -> None:
     nvml, uuid, limit = Nvml(), trial.pod.uuid, trial.pod.quota - GIB
     if not nvml.has_cgroup_limits():
         raise NotApplicableError("the driver, or nvidia-ml-py, has no memory limits by cgroup")
-    if uuid.startswith("MIG-") or not cgroups.is_v2(cgroups.HIERARCHY):
+    if uuid.startswith("MIG-") or not kernel.is_v2(kernel.HIERARCHY):
         raise NotApplicableError("it takes cgroup v2, and a GPU that is not in MIG mode")
-    with _cgroup(cgroups.HIERARCHY / f"gpufence-selftest-{os.getpid()}") as pod:
+    with _cgroup(kernel.HIERARCHY / f"gpufence-selftest-{os.getpid()}") as pod:
         nvml.set_cgroup_limit(uuid, pod, limit)
         with _container(pod / "first") as first, _container(pod / "second") as second:
             first.call(enter_context)

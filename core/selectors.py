@@ -1,9 +1,7 @@
-"""Kubernetes' label selectors, as node affinities and disruption budgets use them."""
+"""Kubernetes' label selectors, as node affinities, disruption budgets and `-l` use them."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
-
-from gpufence.kube.resources import Object
+from typing import Any, NamedTuple
 
 
 class Requirement(NamedTuple):
@@ -32,7 +30,7 @@ class Requirement(NamedTuple):
 Selector = tuple[Requirement, ...]
 
 
-def read_selector(raw: Object) -> Selector:
+def read_selector(raw: Mapping[str, Any]) -> Selector:
     """A label selector, or a node selector term. A field is matched as a label of its name."""
     expressions = [*raw.get("matchExpressions", ()), *raw.get("matchFields", ())]
     return (

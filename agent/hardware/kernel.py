@@ -1,10 +1,13 @@
-"""Finds the pod and the container that a process on the node belongs to, and a pod's cgroup."""
+"""What the kernel says of a process on the node: its pod, its container and its program.
 
+It also finds a pod's cgroup.
+"""
+
+import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-
-from gpufence.agent.hardware.procfs import read_proc
 
 HIERARCHY = Path("/sys/fs/cgroup")
 
@@ -16,6 +19,8 @@ _PLACE = re.compile(
     r"[/-]pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})(?:\.slice)?[/:]"
     r"(?:(?:[a-z-]+[-:])?([0-9a-f]{64}))?"
 )
+_LONGEST_FILE = 16384
+_EXITING = 0x4  # PF_EXITING, in the flags.
 _CLASSES = ("burstable", "besteffort")  # Guaranteed pods lie directly under kubepods.
 _DEEPEST_KUBEPODS = 4  # The kubelet's --cgroup-root may put it below the top.
 
@@ -56,3 +61,31 @@ def pod_cgroup(kubepods: Path, uid: str) -> Path | None:
     else:
         paths = [kubepods / each / f"pod{uid}" for each in ("", *_CLASSES)]
     return next(filter(Path.is_dir, paths), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    pid: int
+    name: str
+    started: int  # In ticks since boot. With the pid, it names one process for good.
+
+
+def read_proc(pid: int, name: str) -> str:
+    """Empty if there is no such process. It is called for every process in every sample."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, _LONGEST_FILE).decode(errors="replace")
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return ""
+
+
+def living_program(pid: int) -> Program | None:
+    """None once it has begun to exit, which can be long before NVML stops listing it."""
+    head, _, tail = read_proc(pid, "stat").rpartition(") ")
+    fields = tail.split()
+    if not head or int(fields[6]) & _EXITING:
+        return None
+    return Program(pid, head.partition("(")[2], int(fields[19]))
