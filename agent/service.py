@@ -61,7 +61,7 @@ async def run_agent(client: Client, settings: Settings) -> None:
 
     def warn_of_no_limit(message: str) -> None:
         about = our_node() or {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}
-        events.post(about, reasons.NO_DRIVER_LIMIT, message, warning=True)
+        events.post(about, reasons.NO_DRIVER_LIMIT, message)
 
     limits = DriverLimits(hardware, reconciler, warn_of_no_limit)
     observer = Observer(

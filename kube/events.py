@@ -29,7 +29,7 @@ class Events:
         self._waiting: asyncio.Queue[Object] = asyncio.Queue(_MOST_WAITING)
         self._sent: OrderedDict[tuple[str, ...], tuple[str, int]] = OrderedDict()
 
-    def post(self, about: Object, reason: str, message: str, *, warning: bool = False) -> None:
+    def post(self, about: Object, reason: str, message: str, *, warning: bool = True) -> None:
         """`about` needs its apiVersion, kind, and its metadata's name, namespace and uid."""
         subject = {key: about.get(key) for key in ("apiVersion", "kind")}
         subject |= {key: about["metadata"].get(key) for key in ("name", "namespace", "uid")}

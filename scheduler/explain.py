@@ -56,8 +56,8 @@ def explain_wait(raw: Object, pod: Pod, cluster: Cluster) -> Explanation:
         finding = f"It has preempted pods on {pod.nominated_node}, and waits for them to end."
     elif best := next(cluster.ranking.fitting(placer, usable), None):
         finding = f"{best[0]} has room, so it is not GPU memory that the pod waits for."
-        if not placer.picks_gpus:
-            finding += f" It may wait for a free device of {placer.picker}."
+        if placer.resource:
+            finding += f" It may wait for a free {placer.resource}."
     elif found := why_no_room(cluster, placer, pod.rules):
         finding = str(found)[0].upper() + str(found)[1:]
     else:

@@ -19,7 +19,7 @@ class Taint(NamedTuple):
     effect: str
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Node(Bookings):
     name: str
     labels: dict[str, str]
@@ -46,14 +46,8 @@ def read_node(raw: Object) -> Node | None:
     labels = {interned(key): interned(value) for key, value in labels.items()} | {
         "metadata.name": name
     }
-    gpus, taints = gpus or [], interned(taints)
     return Node(
-        gpus,
-        name=name,
-        labels=labels,
-        taints=taints,
-        problem=problem,
-        hardware=interned(_hardware(gpus)),
+        gpus or [], name, labels, interned(taints), problem, interned(_hardware(gpus or []))
     )
 
 

@@ -92,4 +92,4 @@ class Announcer:
                 metadata = {"name": pod.name, "namespace": pod.namespace, "uid": uid}
                 about = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
                 reason = "GpuNeverFits" if found.never else "GpuBusy"
-                self._events.post(about, reason, str(found), warning=True)
+                self._events.post(about, reason, str(found))

@@ -17,8 +17,8 @@ class FakeApi(Client):
     def __init__(self, namespace="gpufence-system"):
         super().__init__(self, namespace)
         # By name, but for `records`, which are by namespace and name.
-        self.pods, self.nodes, self.namespaces, self.records, self.budgets = {}, {}, {}, {}, {}
-        self.resourcequotas = {}
+        self.pods, self.nodes, self.namespaces = {}, {}, {}
+        self.records, self.budgets, self.resourcequotas = {}, {}, {}
         self.holder = "here_1"  # Of any Lease.
         # How it misbehaves.
         self.is_down = False
@@ -48,7 +48,7 @@ class FakeApi(Client):
 
     # It stands in for `Events` too, so that a test need not wait for them to be sent.
 
-    def post(self, about, reason, message, warning=False):
+    def post(self, about, reason, message, warning=True):
         self.events.append((about["metadata"]["name"], reason, message))
 
     def told(self, reason):

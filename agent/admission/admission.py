@@ -76,7 +76,7 @@ class Admission:
             foreign_pods.update(survey.foreign_pods)
             return survey, self._bookings(survey, others, with_expected)
 
-        backend = next(each for each in self._offer.backends if each.serves(booking))
+        backend = next(it for it in self._offer.backends if isinstance(booking.placer, it.serves))
         try:
             edits = await backend.prepare(Arrival(pod, booking, look))
         except NoRoomError as error:

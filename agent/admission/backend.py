@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from gpufence.agent.admission.edits import ContainerEdits
 from gpufence.agent.hardware.gpus import Hardware, Survey
@@ -16,6 +17,7 @@ from gpufence.core.assignment import Assignment
 from gpufence.core.errors import UnavailableError
 from gpufence.core.gpu import Gpu
 from gpufence.core.placement.bookings import Booking, Bookings
+from gpufence.core.placement.placer import Placer
 from gpufence.core.raw import annotations_of
 from gpufence.kube.client import Client
 from gpufence.kube.events import Events
@@ -38,8 +40,7 @@ class Arrival:
 
 
 class Backend(ABC):
-    @abstractmethod
-    def serves(self, booking: Booking) -> bool: ...
+    serves: ClassVar[type[Placer]]  # The pods that are placed by one of these.
 
     @abstractmethod
     async def prepare(self, arrival: Arrival) -> ContainerEdits:

@@ -13,18 +13,16 @@ from gpufence.agent.pods import uid_of
 from gpufence.core import names
 from gpufence.core.assignment import Assignment
 from gpufence.core.errors import UserError
-from gpufence.core.placement.bookings import Booking
 from gpufence.core.placement.by_gpufence import GpufencePlacer
 from gpufence.kube.resources import Object
 
 
 @dataclass(frozen=True)
 class GpufenceBackend(Backend):
+    serves = GpufencePlacer
+
     host: Host
     granter: Granter
-
-    def serves(self, booking: Booking) -> bool:
-        return isinstance(booking.placer, GpufencePlacer)
 
     async def prepare(self, arrival: Arrival) -> ContainerEdits:
         assignment = arrival.booking.assignment

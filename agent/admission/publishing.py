@@ -44,7 +44,7 @@ class Publisher:
     def report_fault(self, message: str) -> None:
         log.error("a GPU has failed", extra={"error": message})
         if node := self._offer.node():
-            self._host.events.post(node, reasons.UNHEALTHY, message, warning=True)
+            self._host.events.post(node, reasons.UNHEALTHY, message)
 
     async def publish(self) -> None:
         pods = [*self._host.node_pods.by_uid.values()]

@@ -127,7 +127,7 @@ class Enforcement:
             evidence.told = True
             message = f"{cause} Only the watchdog now holds this pod to its quota."
             about = node_pod.subject.reference
-            self._events.post(about, reasons.NOT_ENFORCED, message, warning=True)
+            self._events.post(about, reasons.NOT_ENFORCED, message)
 
     async def _publish(self, node_pod: NodePod) -> None:
         pod = node_pod.subject

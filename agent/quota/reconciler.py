@@ -89,7 +89,7 @@ class Reconciler:
         async with self._turn:
             await asyncio.to_thread(self._load)
             self.loaded.set()
-            lost = await asyncio.to_thread(self._restore_and_write)
+            lost, failures = await asyncio.to_thread(self._restore_and_write)
             for uid, files in lost.items():
                 self._tell_of_loss(uid, files)
             self._sockets.keep_only({self.store.folder(uid).socket_dir for uid in self.uids})
@@ -98,6 +98,8 @@ class Reconciler:
                 if not is_served or "socket" in lost.get(uid, ()):
                     with contextlib.suppress(OSError):  # The next round tries again.
                         await self._open_socket(uid, admitted.quota)
+        if failures:
+            raise failures[0]
 
     async def run(self) -> None:
         await repeat(self.reconcile, ROUND_SECONDS)
@@ -110,9 +112,7 @@ class Reconciler:
         log.warning("restored a pod's files", extra={"pod": uid, "files": files})
         if pod := self._node_pods.recall(uid):
             for message in {_WARNINGS[name] for name in files if name in _WARNINGS}:
-                self._events.post(
-                    pod.subject.reference, reasons.NOT_ENFORCED, message, warning=True
-                )
+                self._events.post(pod.subject.reference, reasons.NOT_ENFORCED, message)
 
     # The rest run in the thread.
 
@@ -142,10 +142,10 @@ class Reconciler:
             for uid, each in known.items()
         }
 
-    def _restore_and_write(self) -> dict[str, list[str]]:
-        """Returns the names of the files that each pod had lost, if any."""
-        lost = {}
-        for uid in self.admitted:
+    def _restore_and_write(self) -> tuple[dict[str, list[str]], list[OSError]]:
+        """Returns the names of the files that each pod had lost, and what went wrong."""
+        lost, failures = {}, []
+        for uid in sorted(self.admitted):
             admitted, folder = self._known.get(uid), self.store.folder(uid)
             try:
                 files, sockets = self.store.restore(uid, admitted), folder.socket_dir
@@ -154,11 +154,10 @@ class Reconciler:
                 if files:
                     lost[uid] = files
                 if admitted and admitted.has_control and self._node_pods.recall(uid):
-                    limits = [*self._limits(uid).values()]
-                    folder.write_control(limits, time.monotonic())
+                    folder.write_control([*self._limits(uid).values()], time.monotonic())
             except OSError as error:  # One pod's trouble must not stop the others' heartbeats.
-                log.debug("files not reconciled", extra={"pod": uid, "error": error})
-        return lost
+                failures.append(error)
+        return lost, failures
 
     def _limits(self, uid: str) -> dict[str, Limits]:
         """By GPU UUID. No later change to the pod alters the request that it was admitted with."""

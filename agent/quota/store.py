@@ -103,6 +103,9 @@ class PodStore:
             self.create(uid, admitted.quota, admitted.saved_pod)
             if admitted.has_control:
                 folder.create_control()
+            elif folder.ledger_path in lost:  # A new ledger brings files that its library ignores.
+                folder.control_path.unlink()
+                folder.evidence_path.unlink()
         return relinked + [path.name for path in lost]
 
     def keep_only(self, uids: Collection[str]) -> None:

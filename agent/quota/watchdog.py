@@ -198,4 +198,4 @@ class Watchdog:
 
     def _tell(self, excess: Excess, reason: str, message: str) -> None:
         about = excess.node_pod.subject.reference
-        self._events.post(about, reason, f"{message} Raise {names.MEMORY}.", warning=True)
+        self._events.post(about, reason, f"{message} Raise {names.MEMORY}.")

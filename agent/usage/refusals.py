@@ -43,7 +43,7 @@ class RefusalEvents:
         told, now = self._told.setdefault(subject.uid, _Told(counted)), time.monotonic()
         if sample.refusals > told.refusals and (now >= told.quiet_until or sample.finished):
             if message := describe(reading, sample):
-                self._events.post(subject.reference, reasons.REFUSED, message, warning=True)
+                self._events.post(subject.reference, reasons.REFUSED, message)
             told.refusals, told.quiet_until = sample.refusals, now + told.quiet
             told.quiet = min(told.quiet * 2, LONGEST_QUIET_SECONDS)
         if sample.finished:

@@ -36,7 +36,8 @@ class Bookings:
     """One node's. Booking records a fact: whether it fits is for a placer to say."""
 
     gpus: list[Gpu]
-    unassigned: dict[str, "Placer"] = field(default_factory=dict)  # Pods that count on no GPU yet.
+    # By UID, the pods that count on no GPU yet.
+    unassigned: dict[str, "Placer"] = field(default_factory=dict, kw_only=True)
 
     def book(self, uid: str, booking: Booking) -> None:
         """Makes it all that the pod has here. A GPU that the node lacks is passed over."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
-from gpufence.core.containers import Container
 from gpufence.core.errors import UserError
 from gpufence.core.gpu import Gpu
 from gpufence.core.placement.bookings import Bookings
@@ -18,9 +17,6 @@ from gpufence.core.quantity import format_quantity, humanize
 class GpufencePlacer(Placer):
     picker = "gpufence"
     picks_gpus = True
-
-    def validate(self, containers: Sequence[Container], annotations: Mapping[str, object]) -> None:
-        """It serves any request."""
 
     def is_offered(self, gpu: Gpu) -> bool:
         # A CUDA process cannot count on more than one MIG instance.

@@ -6,7 +6,7 @@ choice to make: on a node with one GPU, and on devices that no two pods share.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
@@ -30,7 +30,7 @@ _INSTEAD = {
 
 @dataclass(frozen=True, slots=True)
 class NvidiaPlacer(Placer):
-    resource: str  # `request.gpus` is its count.
+    """`request.gpus` is the count of its `resource`."""
 
     picker = "NVIDIA's plugin"
     picks_gpus = False
@@ -42,7 +42,7 @@ class NvidiaPlacer(Placer):
             return None
         return cls(replace(request, gpus=_count_at_one_time(containers)), held[0])
 
-    def validate(self, containers: Sequence[Container], annotations: Mapping[str, object]) -> None:
+    def validate(self, containers: Sequence[Container], annotations: dict[str, Any]) -> None:
         resource, *others = _resources_held(containers)
         if others:
             cause = f"the pod holds both {resource} and {others[0]}, and a quota covers one kind"

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from gpufence.core import names
 from gpufence.core.assignment import Assignment, Portion
@@ -30,12 +30,12 @@ class Placer(ABC):
     """One request, under the rules of whoever picks its GPUs. No method books anything."""
 
     request: Request
+    resource: str = ""  # If another plugin grants the GPUs, the resource by which the pod asks it.
 
     picker: ClassVar[str]  # Who that is, in words.
     picks_gpus: ClassVar[bool]  # Whether gpufence picks and grants them, and not just the node.
 
-    @abstractmethod
-    def validate(self, containers: Sequence[Container], annotations: Mapping[str, object]) -> None:
+    def validate(self, containers: Sequence[Container], annotations: dict[str, Any]) -> None:  # noqa: B027
         """Refuses, at admission, a pod that this back end could not serve."""
 
     @abstractmethod

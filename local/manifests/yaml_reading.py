@@ -36,12 +36,11 @@ _USUAL_MISTAKES = {
     ),
     r"\{\{": ("holds a {{ template }}", "Render it first."),
 }
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_yaml(text: str) -> list[Any]:
     """One tree for each document."""
-    builder = _Builder(yaml.parse(text, _Loader))
+    builder = _Builder(yaml.parse(text, yaml.CSafeLoader))
     try:
         return builder.documents()
     except UserError as error:

@@ -8,7 +8,6 @@ import yaml
 
 from gpufence.local.manifests.scalars import Scalar, meaning
 
-_Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _NEVER_FOLD = 1 << 30
 
 
@@ -18,7 +17,7 @@ def write_yaml(documents: Iterable[tuple[Any, Any]]) -> str:
     for data, written in documents:
         events += [yaml.DocumentStartEvent(), *_events(data, written), yaml.DocumentEndEvent()]
     events.append(yaml.StreamEndEvent())
-    text: str = yaml.emit(events, Dumper=_Dumper, width=_NEVER_FOLD, allow_unicode=True)
+    text: str = yaml.emit(events, Dumper=yaml.CSafeDumper, width=_NEVER_FOLD, allow_unicode=True)
     return text
 
 

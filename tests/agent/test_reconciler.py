@@ -65,7 +65,10 @@ async def test_a_pod_of_the_first_release_stays_capped_and_cannot_borrow(node):
     program = await node.run("old", 100)
     await node.set_limit("old", 3000)
     assert await most_held(node, program, 602, 600) == 1000
-    assert not folder.control_path.exists()
+    folder.ledger_path.unlink()
+    await node.pass_time()
+    assert folder.ledger_path.exists()
+    assert not folder.control_path.exists() and not folder.evidence_path.exists()
     await node.run("old", 1000, library=False)
     await node.pass_time(60, step=10)
     assert node.api.deleted == ["old"]
@@ -109,6 +112,15 @@ async def test_a_lost_folder_is_made_again_but_not_that_of_a_pod_that_ended(node
     assert not ended.path.exists()
     await node.set_limit("a", 2000)
     assert await most_held(node, await node.run("a", 100), 1602, 1600) == 2000
+
+
+async def test_one_pods_damaged_page_is_reported_and_stops_no_others_heartbeat(node):
+    damaged, _ = await running(node, "a")
+    _, program = await running(node, "b")
+    damaged.control_path.write_bytes(b"damaged")
+    with pytest.raises(OSError, match="Bad message"):
+        await node.set_limit("b", 3000)
+    assert await most_held(node, program, 2600) == 3000
 
 
 async def test_a_loan_lapses_with_the_agents_heartbeat(node, monkeypatch):

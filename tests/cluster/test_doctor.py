@@ -174,7 +174,7 @@ class TestWithTheWebhookRunning:
             changed(rig, f"{NODE}/status", offering("nvidia.com/gpu.shared", "12")),
         ):
             result = doctor(rig)
-        assert "3 GPUs with 72Gi on 1 node, where NVIDIA's plugin picks" in result.stdout
+        assert "3 GPUs with 72Gi on 1 node, where NVIDIA's device plugin picks" in result.stdout
         assert result.returncode == 0
 
     def test_a_node_that_the_agent_does_not_select(self, rig):

@@ -86,8 +86,8 @@ def test_an_init_step_fits_whichever_gpu_it_ran_on():
 def test_one_gpu_is_never_promised_twice():
     [gpu] = gpus = theirs("24Gi")
     gpu.take("first", Portion(gpu.uuid, 10 * GIB))
-    assert asking("8Gi").has_room(Bookings(gpus, {"coming": asking("6Gi")}))
-    assert not asking("8Gi").has_room(Bookings(gpus, {"coming": asking("7Gi")}))
+    assert asking("8Gi").has_room(Bookings(gpus, unassigned={"coming": asking("6Gi")}))
+    assert not asking("8Gi").has_room(Bookings(gpus, unassigned={"coming": asking("7Gi")}))
     assert not asking("16Gi", count=2).has_room(Bookings(gpus))
     gpu.fault = "XID 79"
     assert not asking("1Gi").has_room(Bookings(gpus))

@@ -32,7 +32,6 @@ from gpufence.core.containers import Role
 from gpufence.core.errors import GpufenceError, UserError
 from gpufence.core.gpu import Gpu
 from gpufence.core.inventory import published
-from gpufence.core.placement.bookings import Booking
 from gpufence.core.placement.by_nvidia import NvidiaPlacer
 from gpufence.core.placement.reading import read_booking
 from gpufence.core.quantity import MIB
@@ -48,6 +47,8 @@ _CENSUS_SECONDS = 5  # Only capacities and estimates are needed of it.
 
 
 class NvidiaBackend(Backend):
+    serves = NvidiaPlacer
+
     def __init__(self, host: Host, extras: ContainerEdits) -> None:
         self._ownership = Ownership(host.kubelet_dir)
         self._noticeboard = Noticeboard(host.events)
@@ -56,9 +57,6 @@ class NvidiaBackend(Backend):
         self._deciding = asyncio.Lock()
         self._news = asyncio.Event()
         self._tell_at: dict[str, float] = {}  # When to say why a quota is pending, by UID.
-
-    def serves(self, booking: Booking) -> bool:
-        return isinstance(booking.placer, NvidiaPlacer)
 
     async def prepare(self, arrival: Arrival) -> ContainerEdits:
         placer, uid = arrival.booking.placer, uid_of(arrival.pod)
@@ -97,7 +95,7 @@ class NvidiaBackend(Backend):
                 else "NVIDIA's device plugin is gone. gpufence places pods on this node's GPUs."
             )
             log.info("the GPUs have a new owner", extra={"why": message})
-            self._host.events.post(node, reasons.OWNER_CHANGED, message)
+            self._host.events.post(node, reasons.OWNER_CHANGED, message, warning=False)
         pods = list(self._host.node_pods.by_uid.values())
         admitted = {*self._host.reconciler.uids, *self._host.reconciler.store.lately_removed}
         self._noticeboard.show(
@@ -183,4 +181,4 @@ class NvidiaBackend(Backend):
     def _tell(self, pod: Object, error: Exception) -> None:
         log.warning("a quota is still pending", extra={"pod": name_of(pod), "error": error})
         message = f"This pod has no quota yet, and the library refuses CUDA without one: {error}"
-        self._host.events.post(pod, reasons.PENDING, message, warning=True)
+        self._host.events.post(pod, reasons.PENDING, message)

@@ -37,7 +37,7 @@ class Noticeboard:
             self._due[key] = earlier.get(key, now)
             if now >= self._due[key]:
                 self._due[key] = now + REPEAT_SECONDS
-                self._events.post(notice.about, notice.reason, notice.message, warning=True)
+                self._events.post(notice.about, notice.reason, notice.message)
 
 
 def holds_nvidia(pod: NodePod) -> bool:
