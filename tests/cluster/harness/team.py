@@ -34,7 +34,8 @@ class Team:
             if error.status != 400:  # The container has not started.
                 raise
             return []
-        return log.text.splitlines()
+        # The library's lines come through another pipe, so their place among the rest is chance.
+        return sorted(log.text.splitlines(), key=lambda line: line.startswith("gpufence: "))
 
     def await_output(self, pod: Json, word: str = "hold", container: str = "main") -> list[str]:
         """All of the container's lines, once one starts with `word`."""
