@@ -1,15 +1,16 @@
 """The one owner of running pods' files, sockets and control pages.
 
-Each round makes the node's disk match what the pods were given: it restores what is missing, and
-writes each pod's limits and a heartbeat. The rest of the agent asks it what is in force, and so
-never waits for the disk. All its file work is done in a thread, one piece at a time.
+It makes the node's disk match what the pods were given: it restores what is missing, and writes
+each pod's limits and a heartbeat. The rest of the agent asks it what is in force, and so never
+waits for the disk. All its file work is done in a thread, one piece at a time.
 """
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from gpufence.agent.node_pods import NodePods, read_node_pod
@@ -28,6 +29,7 @@ from gpufence.shim.quota import DamagedQuotaError, Quota
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 2  # Well within HEARTBEAT_MS of native/control.h.
+_FULL_EVERY = 5  # Rounds. To check every pod's files in every round would double the agent's CPU.
 
 _LOST_LIBRARY = (
     "This pod's library was missing or empty, and has been restored. "
@@ -60,6 +62,7 @@ class Reconciler:
         self.loaded = asyncio.Event()  # Set once those show what an earlier agent left.
         self.store = store
         self._known: dict[str, Admitted] = {}
+        self._written: dict[str, dict[str, Limits]] = {}
         self._node_pods = node_pods
         self._sockets = sockets
         self._events = events
@@ -85,24 +88,30 @@ class Reconciler:
         async with self._turn:
             await asyncio.to_thread(self._load, uids)
 
-    async def reconcile(self) -> None:
+    async def reconcile(self, every_pod: bool = True) -> None:
+        """Without `every_pod`, only those whose control page cannot wait."""
         async with self._turn:
             await asyncio.to_thread(self._load)
             self.loaded.set()
-            lost, failures = await asyncio.to_thread(self._restore_and_write)
+            lost, failures = await asyncio.to_thread(self._restore_and_write, every_pod)
             for uid, files in lost.items():
                 self._tell_of_loss(uid, files)
-            self._sockets.keep_only({self.store.folder(uid).socket_dir for uid in self.uids})
-            for uid, admitted in self._known.items():
-                is_served = self._sockets.is_serving(self.store.folder(uid).socket_dir)
-                if not is_served or "socket" in lost.get(uid, ()):
-                    with contextlib.suppress(OSError):  # The next round tries again.
-                        await self._open_socket(uid, admitted.quota)
+            if every_pod:
+                await self._restore_sockets(lost)
         if failures:
             raise failures[0]
 
     async def run(self) -> None:
-        await repeat(self.reconcile, ROUND_SECONDS)
+        rounds = itertools.count()
+        await repeat(lambda: self.reconcile(not next(rounds) % _FULL_EVERY), ROUND_SECONDS)
+
+    async def _restore_sockets(self, lost: Mapping[str, list[str]]) -> None:
+        folders = {uid: self.store.folder(uid).socket_dir for uid in self.uids}
+        self._sockets.keep_only(set(folders.values()))
+        for uid, admitted in self._known.items():
+            if "socket" in lost.get(uid, ()) or not self._sockets.is_serving(folders[uid]):
+                with contextlib.suppress(OSError):  # A later round tries again.
+                    await self._open_socket(uid, admitted.quota)
 
     async def _open_socket(self, uid: str, quota: Quota) -> None:
         folder, uuids = self.store.folder(uid).socket_dir, [gpu.uuid for gpu in quota.gpus]
@@ -134,18 +143,18 @@ class Reconciler:
             except (OSError, DamagedQuotaError, NewerFormatError):  # `Ledgers` reports it.
                 unreadable.add(uid)
         self._known, self.pending, self.uids = known, pending, uids
+        self._written = {uid: each for uid, each in self._written.items() if uid in known}
         self.admitted = {*known, *pending, *unreadable}
-        self.in_force = {
-            uid: InForce(
-                {uuid: it.memory for uuid, it in self._limits(uid).items()}, each.quota.audit
-            )
-            for uid, each in known.items()
-        }
+        self.in_force = {uid: self._in_force(uid) for uid in known}
 
-    def _restore_and_write(self) -> tuple[dict[str, list[str]], list[OSError]]:
+    def _in_force(self, uid: str) -> InForce:
+        quotas = {uuid: limits.memory for uuid, limits in self._limits(uid).items()}
+        return InForce(quotas, self._known[uid].quota.audit)
+
+    def _restore_and_write(self, every_pod: bool) -> tuple[dict[str, list[str]], list[OSError]]:
         """Returns the names of the files that each pod had lost, and what went wrong."""
         lost, failures = {}, []
-        for uid in sorted(self.admitted):
+        for uid in sorted(self.admitted if every_pod else filter(self._is_urgent, self._known)):
             admitted, folder = self._known.get(uid), self.store.folder(uid)
             try:
                 files, sockets = self.store.restore(uid, admitted), folder.socket_dir
@@ -154,10 +163,17 @@ class Reconciler:
                 if files:
                     lost[uid] = files
                 if admitted and admitted.has_control and self._node_pods.recall(uid):
-                    folder.write_control([*self._limits(uid).values()], time.monotonic())
+                    limits = self._written[uid] = self._limits(uid)
+                    folder.write_control([*limits.values()], time.monotonic())
             except OSError as error:  # One pod's trouble must not stop the others' heartbeats.
                 failures.append(error)
         return lost, failures
+
+    def _is_urgent(self, uid: str) -> bool:
+        """Whether its limits have changed, or it needs heartbeats to borrow."""
+        limits, admitted = self._limits(uid), self._known[uid]
+        may_borrow = any(limits[gpu.uuid].memory > gpu.request for gpu in admitted.quota.gpus)
+        return admitted.has_control and (may_borrow or limits != self._written.get(uid))
 
     def _limits(self, uid: str) -> dict[str, Limits]:
         """By GPU UUID. No later change to the pod alters the request that it was admitted with."""

@@ -133,3 +133,12 @@ async def test_a_loan_lapses_with_the_agents_heartbeat(node, monkeypatch):
     assert await program.hold(602) == OUT_OF_MEMORY
     await node.reconciler.reconcile()
     assert await most_held(node, program, 2600) == 3000
+
+
+async def test_a_quick_round_keeps_a_borrowers_heartbeat_and_leaves_steady_pods_alone(node):
+    (steady, _), (borrower, _) = await running(node, "a"), await running(node, "b")
+    await node.set_limit("b", 3000)
+    before = [folder.control_path.read_bytes() for folder in (steady, borrower)]
+    await node.reconciler.reconcile(every_pod=False)
+    assert steady.control_path.read_bytes() == before[0]
+    assert borrower.control_path.read_bytes() != before[1]

@@ -5,7 +5,16 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 _SHARED = ("libgpufence.so", "ld.so.preload")
-_OF_A_POD = (*_SHARED, "quota", "control", "ledger", "evidence", "pod.json", "agent", "agent/socket")
+_OF_A_POD = (
+    *_SHARED,
+    "quota",
+    "control",
+    "ledger",
+    "evidence",
+    "pod.json",
+    "agent",
+    "agent/socket",
+)
 _EXPECTED = (
     *("pods", "ended", "faults", "contexts", "contexts/[!.]*", "history.json", *_SHARED),
     *(f"pods/*/{name}" for name in _OF_A_POD),
