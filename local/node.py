@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpufence.agent.hardware.context_probe import measure_context
-from gpufence.agent.hardware.nvml import Nvml, NvmlError
+from gpufence.agent.hardware.nvml import OLDEST_DRIVER, Nvml, NvmlError
 from gpufence.agent.hardware.nvml_devices import Device
 from gpufence.agent.quota.sockets import serve_measurements
 from gpufence.core import names
@@ -71,7 +71,7 @@ class LocalNode:
 
 
 def _find_gpus(library_dir: Path | None) -> tuple[Nvml, list[Device]]:
-    remedy = "Install NVIDIA's driver, or try a simulated GPU with --simulate 1x24Gi."
+    remedy = f"Install NVIDIA's driver {OLDEST_DRIVER} or later, or try --simulate 1x24Gi."
     try:
         nvml = Nvml(library_dir)
     except NvmlError as error:

@@ -4,11 +4,9 @@
 
 #include <stdio.h>
 
-struct account accounts[MAX_DEVICES];
-_Atomic uint64_t accounts_used;
+struct account accounts[GPUFENCE_MAX_GPUS];
 
-/* A denied account keeps its books here. */
-static struct ledger_gpu no_ledger;
+#define USUAL_BLOCK (2 * MIB)
 
 /* In a MIG instance only the second version gives the instance's UUID, and not its card's. */
 static CUresult uuid_of(CUdevice device, CUuuid *uuid) {
@@ -31,23 +29,22 @@ static int find_in_quota(const CUuuid *uuid) {
     return gpu >= 0 ? gpu : find_as("MIG", uuid);
 }
 
-static void open_account(struct account *account, int gpu) {
-    account->denial = pod.fault    ? POD_HAS_A_FAULT
-                      : gpu < 0    ? NOT_THIS_PODS_GPU
-                      : pod_join() ? GRANTED
-                                   : NO_SLOT_LEFT;
-    if (account->denial) {
-        if (!account->shared) {
-            account->device = (CUdevice)(account - accounts);
-            account->shared = &no_ledger;
-            account->balance = no_ledger.balances;
-            account->evidence = pod_evidence(-1);
-        }
-        return;
-    }
-    account->device = (CUdevice)(account - accounts);
+/* The driver states it only for virtual memory. The agent's figures show any difference. */
+static uint64_t block_of(CUdevice device) {
+    size_t block = 0;
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .location = on_device(device)};
+    cuda.cuMemGetAllocationGranularity(&block, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    return block && !(block & (block - 1)) ? block : USUAL_BLOCK;
+}
+
+static struct account *open_account(int gpu, uint64_t block) {
+    struct account *account = &accounts[gpu];
+    if (account->is_open)
+        return account;
     account->quota = pod.quota.gpus[gpu];
     account->place = gpu;
+    account->block = block;
     /* Of the request, so the quick path holds whatever becomes of the limit. */
     account->near_quota_mib = account->quota.request / MIB * 3 / 4;
     account->shared = &pod.ledger->gpus[gpu];
@@ -55,26 +52,52 @@ static void open_account(struct account *account, int gpu) {
     account->evidence = pod_evidence(gpu);
     account->tenure = *account->balance & TENURE_MASK;
     account->is_open = true;
-    ledger_raise(&accounts_used, (uint64_t)account->device + 1);
+    return account;
 }
 
-struct account *account_of(CUdevice device) {
-    if (device < 0 || device >= MAX_DEVICES)
-        return NULL;
-    struct account *account = &accounts[device];
-    if (likely(account->is_open))
-        return account;
+/* A denial is not remembered: the next call finds out again. */
+static struct account *deny(CUdevice device, enum denial denial) {
+    static struct account denied[MAX_DEVICES];
+    static struct ledger_gpu no_ledger;
+    struct account *account = &denied[device];
+    account->denial = denial;
+    account->error = errno;
+    if (!account->shared) {
+        account->block = USUAL_BLOCK;
+        account->shared = &no_ledger;
+        account->balance = no_ledger.balances;
+        account->evidence = pod_evidence(-1);
+    }
+    return account;
+}
 
+static COLD struct account *find_account(CUdevice device) {
     CUuuid uuid = {0};
     CUresult result = uuid_of(device, &uuid);
     if (result == CUDA_ERROR_INVALID_DEVICE || result == CUDA_ERROR_NOT_INITIALIZED ||
         result == CUDA_ERROR_DEINITIALIZED)
         return NULL;
+    uint64_t block = block_of(device);
+    pod_open();
     lock(&process_lock);
-    if (!account->is_open)
-        open_account(account, find_in_quota(&uuid));
+    int gpu = find_in_quota(&uuid);
+    struct account *account = pod.fault    ? deny(device, POD_HAS_A_FAULT)
+                              : gpu < 0    ? deny(device, NOT_THIS_PODS_GPU)
+                              : pod_join() ? open_account(gpu, block)
+                                           : deny(device, NO_SLOT);
+    account->devices[driver_number()] = device;
+    if (account->is_open)
+        driver->accounts[device] = account;
+    else if (pod.quota.audit)
+        account = NULL;
     unlock(&process_lock);
-    return account->denial && pod.quota.audit ? NULL : account;
+    return account;
+}
+
+struct account *account_of(CUdevice device) {
+    if (device < 0 || device >= MAX_DEVICES)
+        return NULL;
+    return driver->accounts[device] ?: find_account(device);
 }
 
 struct account *account_at(const CUmemLocation *location) {
@@ -88,10 +111,53 @@ struct account *account_at(const CUmemLocation *location) {
     }
 }
 
+static void widen_windows(struct account *account) {
+    for (struct window *window = account->windows; window < account->windows + WINDOWS; window++) {
+        window->least = lesser(window->least, account->least_settled);
+        window->most = greater(window->most, minus(account->most_held, account->managed));
+    }
+    account->least_settled = account->settled;
+    account->most_held = account->held;
+}
+
+void account_open_window(struct account *account, enum window_for purpose) {
+    widen_windows(account);
+    account->windows[purpose] = (struct window){account->settled, account->held - account->managed};
+}
+
+struct window account_window(struct account *account, enum window_for purpose) {
+    widen_windows(account);
+    return account->windows[purpose];
+}
+
+void account_count_managed(struct account *account, int64_t bytes) {
+    widen_windows(account);
+    account->managed += bytes;
+    account->settled -= bytes;
+    account->least_settled = account->settled;
+}
+
 void account_set_overhead(struct account *account, uint64_t overhead) {
-    account_set_held(account, account->held - account->overhead + overhead);
+    account_change(account, account->overhead, overhead);
     account->overhead = overhead;
     account->shared->overhead_mib[pod.slot] = (uint32_t)whole_mib(overhead);
+}
+
+void account_end_as_overhead(struct account *account, uint64_t before, uint64_t after) {
+    account_end(account, before, after);
+    account_set_overhead(account, account->overhead += after);
+}
+
+void account_begin_shrinking(struct account *account) {
+    lock(&process_lock);
+    account->doubtful += TOO_MANY_BYTES;
+    unlock(&process_lock);
+}
+
+void account_end_shrinking(struct account *account) {
+    lock(&process_lock);
+    account->doubtful -= TOO_MANY_BYTES;
+    unlock(&process_lock);
 }
 
 void account_note_peak(struct account *account) {
@@ -102,6 +168,6 @@ void account_note_peak(struct account *account) {
         ledger_raise(&shared->peak_mib, ledger_held(shared) / MIB);
         observe_peak(account);
     }
-    if (!account->open_refusal)
+    if (!account->open_refusal && account->block >= MIB) /* the quick path counts in MiB */
         account->quick_mib = lesser(shared->peak_mib, account->near_quota_mib);
 }

@@ -1,5 +1,6 @@
 #include "admit.h"
 
+#include "estimate.h"
 #include "observe.h"
 #include "overhead.h"
 #include "pool.h"
@@ -31,17 +32,26 @@ static __attribute__((noinline)) bool reserve(struct account *account, uint64_t 
     return reserve_within(account, bytes, account_quota(account));
 }
 
-static bool make_room_and_reserve(struct account *account, uint64_t bytes,
-                                  const struct pool *busy) {
+/* By how much the pod would pass its quota with `bytes` more. */
+static uint64_t shortfall(const struct account *account, uint64_t bytes) {
+    lock(&process_lock);
+    uint64_t extra = whole_mib(account->held + bytes) - whole_mib(account->held);
+    unlock(&process_lock);
+    return minus(ledger_held(account->shared) + extra * MIB, account_quota(account));
+}
+
+/* Tries each remedy, the cheapest first, until `bytes` more would fit. */
+static void make_room(struct account *account, uint64_t bytes, const struct pool *busy) {
+    uint64_t missing;
     pod_reap(account->shared);
     pools_refresh(account);
-    if (reserve(account, bytes))
-        return true;
     /* The driver too empties its pools before it reports a full GPU. */
-    if (!pod.quota.audit)
-        pools_trim(account, busy);
-    overhead_refresh_if_it_may_fall(account);
-    return reserve(account, bytes);
+    if ((missing = shortfall(account, bytes)) && !pod.quota.audit)
+        pools_trim(account, busy, missing);
+    if (shortfall(account, bytes))
+        estimate_again(account);
+    if ((missing = shortfall(account, bytes)))
+        overhead_check_before_refusing(account, missing);
 }
 
 static COLD bool reserve_or_refuse(struct account *account, uint64_t bytes,
@@ -50,17 +60,19 @@ static COLD bool reserve_or_refuse(struct account *account, uint64_t bytes,
         refusal_report_denial(account);
         return false;
     }
-    overhead_refresh_before(account, bytes);
-    if (!reserve_within(account, bytes, account->quota.request) && !reserve(account, bytes) &&
-        !make_room_and_reserve(account, bytes, busy)) {
-        refusal_report(account, bytes, 0);
-        if (!pod.quota.audit)
-            return false;
-        lock(&process_lock);
-        account_begin(account);
-        account_set_held(account, account->held + bytes);
-        unlock(&process_lock);
-    }
+    overhead_check_before(account, bytes);
+    if (reserve_within(account, bytes, account->quota.request) || reserve(account, bytes))
+        return true;
+    make_room(account, bytes, busy);
+    overhead_check_before(account, bytes);
+    if (reserve(account, bytes))
+        return true;
+    refusal_report(account, bytes, 0);
+    if (!pod.quota.audit)
+        return false;
+    lock(&process_lock);
+    account_force(account, bytes);
+    unlock(&process_lock);
     return true;
 }
 
@@ -75,18 +87,13 @@ bool admit_piece(struct account *account, uint64_t bytes) {
     return reserve_or_refuse(account, bytes, NULL);
 }
 
-static bool is_over_quota(const struct account *account) {
-    return ledger_held(account->shared) > account_quota(account);
-}
-
-bool admit_afterwards(struct account *account, uint64_t bytes) {
-    if (is_over_quota(account))
-        pod_reap(account->shared);
-    if (is_over_quota(account)) {
-        refusal_report(account, bytes, bytes);
-        if (!pod.quota.audit)
-            return false;
-    }
-    account_note_peak(account);
-    return true;
+bool admit_afterwards_beside(struct account *account, uint64_t bytes, const struct pool *busy) {
+    account_note_peak(account); /* the driver has had it, even if it must go again */
+    if (account_room(account, 0) >= 0)
+        return true;
+    make_room(account, 0, busy);
+    if (account_room(account, 0) >= 0)
+        return true;
+    refusal_report(account, bytes, bytes);
+    return pod.quota.audit;
 }

@@ -1,11 +1,20 @@
 /* Asks the node agent what the driver has really charged this process.
  *
  * From inside a container NVML cannot be trusted to say which process is ours. The agent, outside,
- * learns our pid from the socket itself.
+ * learns our pid from the socket itself. Callers are UNCANCELLABLE.
  */
 #pragma once
 
 #include "base.h"
 
-/* Bytes used on that GPU, or 0 for no answer. Waits a second at most. */
-uint64_t agent_ask_used(const char *uuid);
+/* A connection for each question, so that none outlives its agent. */
+struct question {
+    int connection;
+    uint64_t inode; /* the program may close the descriptor, and get its number for another file */
+};
+
+/* Never waits. False if the agent cannot be reached. */
+bool agent_ask(struct question *question, const char *uuid);
+/* False if the question is still open at the deadline. Otherwise it is over, and `*used` is the
+ * bytes used on that GPU at some moment since it was asked, or 0 for no answer. */
+bool agent_await(const struct question *question, uint64_t deadline_us, uint64_t *used);

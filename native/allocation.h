@@ -2,98 +2,83 @@
  *
  * The driver rounds a large allocation up to whole blocks, and packs small ones into shared blocks.
  * Their addresses show which block, so a block is charged while anything lies in it.
+ *
+ * In the driver's `allocations`, an entry's owner is its context, and `bytes` is its size as the
+ * driver rounds it. For a small one the owner is its block instead: an entry of `blocks`, whose
+ * `bytes` is how much of it is in use, and which stays there until its context ends.
  */
 #pragma once
 
 #include "context.h"
 
-#define LARGEST_SMALL MIB
 enum { SMALL_ALIGNMENT = 512 };
 
-/* An entry's tag is an enum memory, or one of these. Its owner is a context, or for POOLED a pool.
- */
-enum { POOLED = 2 };
+/* An entry's tag: an enum memory, perhaps with SMALL. Or POOLED, and then its owner is a pool. */
+enum { SMALL = 2, POOLED = 4 };
 
-extern struct table allocations; /* by address */
-extern struct table blocks;      /* of small allocations; `bytes` is how much is in use */
-extern struct table arrays;      /* by handle; `bytes` is the charge */
+extern struct table arrays; /* by handle */
 
-HOT bool is_small(uint64_t bytes) {
-    return bytes <= LARGEST_SMALL;
+HOT bool is_small(const struct context *context, uint64_t bytes) {
+    return bytes <= context->largest_small;
 }
 
-/* What an allocation will most likely add to the charge. */
-HOT uint64_t allocation_forecast(const struct context *context, uint64_t bytes,
-                                 enum memory memory) {
-    if (is_small(bytes))
-        return context->block_room[memory] >= bytes ? 0 : BLOCK;
-    return round_up(bytes, BLOCK);
+/* What an allocation will most likely add to the charge. `bytes` is at most TOO_MANY_BYTES. */
+HOT uint64_t allocation_forecast(const struct context *context, uint64_t bytes, uint64_t tag) {
+    if (tag & SMALL)
+        return context->block_room[tag & MANAGED_MEMORY] >= (int64_t)bytes ? 0 : context->block;
+    return aligned(bytes, context->block);
 }
 
-/* For a size that the driver has accepted, and so cannot wrap. */
-HOT uint64_t aligned(uint64_t bytes, uint64_t step) {
-    return (bytes + step - 1) & -step;
+/* Not for a POOLED one. `tag` is the entry's, which a caller may know without looking. */
+HOT struct context *allocation_context(const struct entry *allocation, uint64_t tag) {
+    return tag & SMALL ? ((struct entry *)allocation->owner)->owner : allocation->owner;
 }
 
-HOT uint64_t block_key(uint64_t address) {
-    return address | (BLOCK - 1);
-}
+/* Makes it the context's latest. False if the host has no memory left. */
+DETOUR bool block_find(struct context *context, uint64_t key);
 
-/* Not for a POOLED one. */
-HOT struct account *allocation_account(const struct entry *allocation) {
-    return ((struct context *)allocation->owner)->account;
-}
-
-HOT uint64_t *block_room(const struct entry *small) {
-    return &((struct context *)small->owner)->block_room[small->tag];
-}
-
-/* Each of these two returns what the block's charge changes by. */
-HOT uint64_t block_enter(const struct entry *small) {
-    uint64_t bytes = aligned(small->bytes, SMALL_ALIGNMENT), *room = block_room(small);
-    struct entry *block =
-        table_find_or_add(&blocks, (struct entry){.key = block_key(small->key), .bytes = bytes});
-    if (block) {
-        block->bytes += bytes;
-        *room = minus(*room, bytes);
-        return 0;
+/* Each of these two returns what the charge changes by. */
+HOT uint64_t block_enter(struct entry *block, struct context *context, uint64_t bytes,
+                         uint64_t tag) {
+    int64_t *room = &context->block_room[tag & MANAGED_MEMORY];
+    uint64_t cost = 0;
+    if (!block->bytes) {
+        block->owner = context;
+        *room += cost = context->block;
     }
-    *room += BLOCK - bytes;
-    return BLOCK;
+    block->bytes += bytes;
+    *room -= bytes;
+    return cost;
 }
 
-HOT uint64_t block_leave(const struct entry *small) {
-    uint64_t bytes = aligned(small->bytes, SMALL_ALIGNMENT), *room = block_room(small);
-    struct entry *block = table_find(&blocks, block_key(small->key));
-    if (unlikely(!block))
-        return 0;
-    if ((block->bytes -= bytes)) {
-        *room += bytes;
-        return 0;
-    }
-    *room = minus(*room + bytes, BLOCK);
-    table_remove(&blocks, block);
-    return BLOCK;
+HOT uint64_t block_leave(struct entry *block, uint64_t bytes, uint64_t tag) {
+    struct context *context = block->owner;
+    uint64_t refund = (block->bytes -= bytes) ? 0 : context->block;
+    context->block_room[tag & MANAGED_MEMORY] += bytes - refund;
+    return refund;
 }
 
 /* Records an allocation, and returns what it adds to the charge. If the host has no memory for the
  * record, the allocation stays charged for good, which errs on the neighbours' side. */
-HOT uint64_t allocation_add(struct entry allocation) {
-    table_add(&allocations, allocation);
-    uint64_t cost =
-        is_small(allocation.bytes) ? block_enter(&allocation) : aligned(allocation.bytes, BLOCK);
-    if (unlikely(allocation.tag == MANAGED_MEMORY))
-        allocation_account(&allocation)->managed += cost;
-    return cost;
+HOT uint64_t allocation_add(struct driver *copy, struct context *context, uint64_t address,
+                            uint64_t bytes, uint64_t tag) {
+    if (!(tag & SMALL)) {
+        bytes = aligned(bytes, context->block);
+        table_add(&copy->allocations, (struct entry){address, bytes, context, tag, NULL});
+        return bytes;
+    }
+    uint64_t key = address | (context->block - 1);
+    if (unlikely(key != context->latest_block_key) && !block_find(context, key))
+        return context->block;
+    struct entry *block = context->latest_block;
+    bytes = aligned(bytes, SMALL_ALIGNMENT);
+    table_add(&copy->allocations, (struct entry){address, bytes, block, tag, NULL});
+    return block_enter(block, context, bytes, tag);
 }
 
 /* What is no longer charged when an allocation leaves the table. */
-HOT uint64_t allocation_refund(const struct entry *allocation) {
-    uint64_t refund =
-        is_small(allocation->bytes) ? block_leave(allocation) : aligned(allocation->bytes, BLOCK);
-    if (unlikely(allocation->tag == MANAGED_MEMORY))
-        allocation_account(allocation)->managed -= refund;
-    return refund;
+HOT uint64_t allocation_refund(const struct entry *allocation, uint64_t tag) {
+    return tag & SMALL ? block_leave(allocation->owner, allocation->bytes, tag) : allocation->bytes;
 }
 
 /* Gives back the allocations and arrays that died with a context. */

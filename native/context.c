@@ -4,35 +4,37 @@
 #include "allocation.h"
 #include "overhead.h"
 
-struct table context_handles;
+struct table context_handles, lookups_made;
 
-struct context *context_if_only_one;
-
-static struct context primaries[MAX_DEVICES];
-static struct context *alive;
+static struct context primaries[MOST_COPIES][MAX_DEVICES];
 
 static void set_alive(struct context *context, bool is_alive) {
     if (context->is_alive == is_alive)
         return;
     context->is_alive = is_alive;
     context->account->contexts += is_alive ? 1 : -1;
+    struct driver *copy = context->driver;
+    struct context **link = &copy->contexts;
     if (is_alive) {
-        context->next_alive = alive;
-        alive = context;
+        context->next_alive = *link;
+        *link = context;
     } else {
-        struct context **link = &alive;
         while (*link != context)
             link = &(*link)->next_alive;
         *link = context->next_alive;
     }
-    context_if_only_one = alive && !alive->next_alive ? alive : NULL;
+    copy->only_context = copy->contexts && !copy->contexts->next_alive ? copy->contexts : NULL;
+}
+
+struct context context_on(struct account *account) {
+    return (struct context){account, driver, account->block, .largest_small = account->block / 2};
 }
 
 struct context *context_primary(struct account *account) {
-    struct context *context = &primaries[account->device];
+    struct context *context = &primaries[driver_number()][account_device(account)];
     lock(&process_lock);
-    if (!context->account)
-        context->account = account;
+    if (context->account != account)
+        *context = context_on(account);
     unlock(&process_lock);
     return context;
 }
@@ -53,10 +55,10 @@ COLD struct context *context_adopt(CUcontext handle) {
         return NULL;
     struct context *context = context_primary(account);
     lock(&process_lock);
-    if (!account->denial)
+    if (account->is_open && !table_find(&context_handles, (uintptr_t)handle)) {
         set_alive(context, true);
-    if (!table_find(&context_handles, (uintptr_t)handle))
         table_add(&context_handles, (struct entry){.key = (uintptr_t)handle, .owner = context});
+    }
     unlock(&process_lock);
     return context;
 }
@@ -66,35 +68,45 @@ bool context_was_made(struct context *context) {
     uint64_t estimate = account->quota.context_estimate;
     lock(&process_lock);
     uint64_t before = account->overhead;
-    /* The reservation becomes overhead without leaving the ledger. */
-    account->held -= estimate;
-    account_set_overhead(account, before + estimate);
-    account_end(account, 0, 0);
-    account->overhead_may_fall = true;
+    account_end_as_overhead(account, estimate, estimate);
     set_alive(context, true);
     unlock(&process_lock);
 
-    uint64_t beyond_estimate = overhead_measure(account);
+    overhead_check_new(account);
     lock(&process_lock);
     uint64_t cost = context->overhead = minus(account->overhead, before);
     unlock(&process_lock);
-    if (beyond_estimate)
+    if (cost > estimate)
         return admit_afterwards(account, cost);
     account_note_peak(account);
     return true;
 }
 
+static void forget(struct context *context) {
+    table_sweep(&context_handles, is_owned_by, context);
+    table_empty(&lookups_made);
+    allocations_forget(context);
+    set_alive(context, false);
+    context->current_pool = NULL; /* a reset may undo the program's choice */
+}
+
 void context_was_destroyed(struct context *context) {
     struct account *account = context->account;
     lock(&process_lock);
-    table_sweep(&context_handles, context, NULL);
-    allocations_forget(context);
-    set_alive(context, false);
-    account_set_overhead(account,
-                         account->contexts ? minus(account->overhead, context->overhead) : 0);
-    account_end(account, 0, 0);
+    forget(context);
+    bool has_more = account->contexts || account->has_leftovers;
+    account_set_overhead(account, has_more ? minus(account->overhead, context->overhead) : 0);
     context->overhead = 0;
-    account->current_pool = NULL; /* a reset may undo the program's choice */
     unlock(&process_lock);
-    overhead_measure_shrunk(account);
+    account_end_shrinking(account);
+    if (has_more) /* Its code has gone with it, and no estimate says how much that was. */
+        overhead_check_new(account);
+}
+
+void contexts_forget(struct driver *gone) {
+    while (gone->contexts) {
+        gone->contexts->account->has_leftovers = true;
+        forget(gone->contexts);
+    }
+    memset(primaries[gone - drivers], 0, sizeof *primaries);
 }

@@ -1,21 +1,19 @@
-/* How far the driver reuses memory inside a graph is its own affair. But the nodes may run in any
- * order that their edges allow, so allocations that are alive together in one such order cannot
- * share memory. This plays one through, with each free put off for as long as it can be. */
+/* A graph's nodes may run in any order that their edges allow. So an allocation can reuse only what
+ * is freed on the way to it, and whatever it lacks after that, the graph needs more. */
 #include "footprint.h"
 
-#include <stdlib.h>
+#include "allocation.h"
 
-struct survey {
-    struct footprint *footprint; /* `kept` is what is alive so far */
-    uint64_t alive[MAX_DEVICES];
-};
+#include <stdlib.h>
 
 struct node {
     CUgraphNode handle;
     CUgraphNodeType type;
-    size_t awaited;     /* dependencies that have not run */
-    struct edge *edges; /* to the nodes that depend on it */
-    struct node *next_ready;
+    struct edge *edges; /* to the nodes that it depends on */
+    struct account *account;
+    uint64_t bytes; /* that it allocates; or that it frees, and no allocation has reused yet */
+    const struct node *visited_for;
+    struct node *next_to_visit;
 };
 
 struct edge {
@@ -23,65 +21,63 @@ struct edge {
     struct edge *next;
 };
 
-static void play(struct survey *survey, CUgraph graph);
-
-static void allocate(struct survey *survey, CUgraphNode node) {
+static void note_allocation(struct footprint *footprint, struct node *node) {
     CUDA_MEM_ALLOC_NODE_PARAMS allocation;
-    if (cuda.cuGraphMemAllocNodeGetParams(node, &allocation))
+    if (cuda.cuGraphMemAllocNodeGetParams(node->handle, &allocation) ||
+        !(node->account = account_at(&allocation.poolProps.location)))
         return;
-    struct account *account = account_at(&allocation.poolProps.location);
-    if (!account)
-        return;
-    struct footprint *footprint = survey->footprint;
-    uint64_t bytes = lesser(allocation.bytesize, TOO_MANY_BYTES);
-    uint64_t *alive = &survey->alive[account->device], *most = &footprint->bytes[account->device];
-    *most = greater(*most, *alive + bytes);
-    if (table_add(&footprint->kept, (struct entry){allocation.dptr, bytes, account, 0}))
-        *alive += bytes;
+    node->bytes = round_up(allocation.bytesize, SMALL_ALIGNMENT);
+    table_add(&footprint->kept,
+              (struct entry){.key = allocation.dptr, .bytes = node->bytes, .owner = node->account});
 }
 
-static void release(struct survey *survey, CUgraphNode node) {
+static void note_free(struct footprint *footprint, struct node *node) {
     CUdeviceptr address;
-    struct entry own;
-    if (cuda.cuGraphMemFreeNodeGetParams(node, &address))
+    if (cuda.cuGraphMemFreeNodeGetParams(node->handle, &address))
         return;
-    if (table_take(&survey->footprint->kept, address, &own))
-        survey->alive[((struct account *)own.owner)->device] -= own.bytes;
-    else
-        table_add(&survey->footprint->freed, (struct entry){.key = address});
+    struct entry own = table_take(&footprint->kept, address);
+    node->account = own.owner;
+    node->bytes = own.bytes;
+    if (!own.owner)
+        table_add(&footprint->freed, (struct entry){.key = address});
 }
 
-static void run(struct survey *survey, const struct node *node) {
-    CUgraph child;
-    if (node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        allocate(survey, node->handle);
-    else if (node->type == CU_GRAPH_NODE_TYPE_MEM_FREE)
-        release(survey, node->handle);
-    else if (node->type == CU_GRAPH_NODE_TYPE_GRAPH &&
-             !cuda.cuGraphChildGraphNodeGetGraph(node->handle, &child))
-        play(survey, child);
+/* Takes from the nearest frees before it, and returns what it still lacks. */
+static uint64_t reuse(struct node *allocation) {
+    uint64_t lacking = allocation->bytes;
+    struct node *last = allocation;
+    last->next_to_visit = NULL;
+    for (struct node *node = allocation; node && lacking; node = node->next_to_visit) {
+        if (node->type == CU_GRAPH_NODE_TYPE_MEM_FREE && node->account == allocation->account) {
+            uint64_t reused = lesser(lacking, node->bytes);
+            node->bytes -= reused;
+            lacking -= reused;
+        }
+        for (const struct edge *edge = node->edges; edge; edge = edge->next) {
+            if (edge->to->visited_for == allocation || edge->to == allocation)
+                continue;
+            edge->to->visited_for = allocation;
+            edge->to->next_to_visit = NULL;
+            last = last->next_to_visit = edge->to;
+        }
+    }
+    return lacking;
 }
 
-/* NULL if none of the graph's nodes can allocate or free, as in most. */
+/* NULL if they cannot be read. */
 static struct node *nodes_of(CUgraph graph, size_t *count) {
     if (cuda.cuGraphGetNodes(graph, NULL, count) || !*count)
         return NULL;
     CUgraphNode *handles = calloc(*count, sizeof *handles);
     struct node *nodes = calloc(*count, sizeof *nodes);
-    bool are_listed = handles && nodes && !cuda.cuGraphGetNodes(graph, handles, count),
-         matters = false;
-    for (size_t i = 0; are_listed && i < *count; i++) {
-        nodes[i].handle = handles[i];
-        cuda.cuGraphNodeGetType(handles[i], &nodes[i].type);
-        matters |= nodes[i].type == CU_GRAPH_NODE_TYPE_MEM_ALLOC ||
-                   nodes[i].type == CU_GRAPH_NODE_TYPE_MEM_FREE ||
-                   nodes[i].type == CU_GRAPH_NODE_TYPE_GRAPH;
+    if (!handles || !nodes || cuda.cuGraphGetNodes(graph, handles, count)) {
+        free(nodes);
+        nodes = NULL;
     }
+    for (size_t i = 0; nodes && i < *count; i++)
+        cuda.cuGraphNodeGetType(nodes[i].handle = handles[i], &nodes[i].type);
     free(handles);
-    if (matters)
-        return nodes;
-    free(nodes);
-    return NULL;
+    return nodes;
 }
 
 /* Drivers before CUDA 12.3 have only the first version, which later ones refuse for some graphs. */
@@ -91,90 +87,67 @@ static CUresult list_edges(CUgraph graph, CUgraphNode *from, CUgraphNode *to, CU
     return result == CUDA_ERROR_NOT_FOUND ? cuda.cuGraphGetEdges(graph, from, to, count) : result;
 }
 
-/* Returns the edges, for the caller to free. NULL if they could not be read. */
+/* Returns the edges, for the caller to free. One that is missed only makes the footprint larger. */
 static struct edge *join(CUgraph graph, struct node *nodes, size_t node_count) {
     size_t count = 0;
+    if (list_edges(graph, NULL, NULL, NULL, &count) || !count)
+        return NULL;
+    CUgraphNode *from = calloc(count, 2 * sizeof *from), *to = from ? from + count : NULL;
+    CUgraphEdgeData *data = calloc(count, sizeof *data);
+    struct edge *edges = calloc(count, sizeof *edges);
+    if (!from || !data || !edges || list_edges(graph, from, to, data, &count))
+        count = 0;
     struct table by_handle = {0};
-    bool is_whole = !list_edges(graph, NULL, NULL, NULL, &count);
-    CUgraphNode *from = calloc(count + 1, 2 * sizeof *from), *to = from ? from + count : NULL;
-    CUgraphEdgeData *data = calloc(count + 1, sizeof *data);
-    struct edge *edges = calloc(count + 1, sizeof *edges);
-    is_whole =
-        is_whole && from && data && edges && !(count && list_edges(graph, from, to, data, &count));
-    for (struct node *node = nodes; is_whole && node < nodes + node_count; node++)
-        is_whole = table_add(&by_handle, (struct entry){(uintptr_t)node->handle, 0, node, 0});
-    for (size_t i = 0; is_whole && i < count; i++) {
-        struct node *first = table_owner(&by_handle, (uintptr_t)from[i]);
-        struct node *second = table_owner(&by_handle, (uintptr_t)to[i]);
-        if ((is_whole = first && second)) {
-            edges[i] = (struct edge){second, first->edges};
-            first->edges = &edges[i];
-            second->awaited++;
+    for (struct node *node = nodes; node < nodes + node_count; node++)
+        table_add(&by_handle, (struct entry){.key = (uintptr_t)node->handle, .owner = node});
+    while (count--) {
+        struct node *first = table_owner(&by_handle, (uintptr_t)from[count]);
+        struct node *second = table_owner(&by_handle, (uintptr_t)to[count]);
+        if (first && second) {
+            edges[count] = (struct edge){first, second->edges};
+            second->edges = &edges[count];
         }
     }
-    free(by_handle.entries);
+    table_empty(&by_handle);
     free(from);
     free(data);
-    if (is_whole)
-        return edges;
-    free(edges);
-    return NULL;
+    return edges;
 }
 
-/* Two stacks of nodes that can run: the others, and the frees. */
-static void make_ready(struct node *ready[2], struct node *node) {
-    struct node **stack = &ready[node->type == CU_GRAPH_NODE_TYPE_MEM_FREE];
-    node->next_ready = *stack;
-    *stack = node;
-}
+#define FOR_EACH_NODE(of_type)                                                                     \
+    for (struct node *node = nodes; node < nodes + count; node++)                                  \
+        if (node->type == CU_GRAPH_NODE_TYPE_##of_type)
 
-static void play_in_order(struct survey *survey, struct node *nodes, size_t count) {
-    struct node *ready[2] = {NULL, NULL};
-    for (struct node *node = nodes; node < nodes + count; node++)
-        if (!node->awaited)
-            make_ready(ready, node);
-    while (ready[0] || ready[1]) {
-        struct node **stack = &ready[!ready[0]], *node = *stack;
-        *stack = node->next_ready;
-        run(survey, node);
-        for (const struct edge *edge = node->edges; edge; edge = edge->next)
-            if (!--edge->to->awaited)
-                make_ready(ready, edge->to);
-    }
-}
-
-/* With no order known, no two allocations can be added up. But each must fit by itself. */
-static void play_apart(struct footprint *whole, const struct node *nodes, size_t count) {
-    for (const struct node *node = nodes; node < nodes + count; node++) {
-        struct footprint alone = {0};
-        run(&(struct survey){.footprint = &alone}, node);
-        for (int device = 0; device < MAX_DEVICES; device++)
-            whole->bytes[device] = greater(whole->bytes[device], alone.bytes[device]);
-        footprint_drop(&alone);
-    }
-}
-
-static void play(struct survey *survey, CUgraph graph) {
+/* No memory is taken to be reused between a child graph and its parent. */
+void footprint_of(CUgraph graph, struct footprint *footprint) {
     size_t count = 0;
     struct node *nodes = nodes_of(graph, &count);
-    struct edge *edges = nodes ? join(graph, nodes, count) : NULL;
-    if (edges)
-        play_in_order(survey, nodes, count);
-    else if (nodes)
-        play_apart(survey->footprint, nodes, count);
+    if (!nodes)
+        return;
+    footprint->nodes += count;
+    bool has_frees = false;
+    CUgraph child;
+    FOR_EACH_NODE(MEM_ALLOC) {
+        note_allocation(footprint, node);
+    }
+    FOR_EACH_NODE(GRAPH) {
+        if (!cuda.cuGraphChildGraphNodeGetGraph(node->handle, &child))
+            footprint_of(child, footprint);
+    }
+    FOR_EACH_NODE(MEM_FREE) {
+        note_free(footprint, node);
+        has_frees = true;
+    }
+    struct edge *edges = has_frees ? join(graph, nodes, count) : NULL;
+    FOR_EACH_NODE(MEM_ALLOC) {
+        if (node->account)
+            footprint->bytes[account_device(node->account)] += reuse(node);
+    }
     free(edges);
     free(nodes);
 }
 
-bool footprint_of(CUgraph graph, struct footprint *footprint) {
-    play(&(struct survey){.footprint = footprint}, graph);
-    bool matters = footprint->freed.entries;
-    for (int device = 0; device < MAX_DEVICES; device++)
-        matters |= footprint->bytes[device] > 0;
-    return matters;
-}
-
 void footprint_drop(struct footprint *footprint) {
-    free(footprint->kept.entries);
-    free(footprint->freed.entries);
+    table_empty(&footprint->kept);
+    table_empty(&footprint->freed);
 }

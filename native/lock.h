@@ -21,6 +21,10 @@ HOT void lock(lock_t *word) {
         lock_wait(word);
 }
 
+static inline bool try_lock(lock_t *word) {
+    return !(atomic_fetch_or(word, LOCKED) & LOCKED);
+}
+
 HOT void unlock(lock_t *word) {
     if (unlikely(atomic_fetch_sub(word, LOCKED) != LOCKED))
         lock_wake(word);

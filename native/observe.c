@@ -2,7 +2,7 @@
 
 static uint64_t describe_refusal(const struct account *account, uint64_t bytes) {
     size_t card = 0;
-    cuda.cuDeviceTotalMem_v2(&card, account->device);
+    cuda.cuDeviceTotalMem_v2(&card, account_device(account));
     uint64_t fits_card = bytes <= card, mib = whole_mib(lesser(bytes, TOO_MANY_BYTES));
     return now_ms() << TIME_SHIFT | fits_card << FITS_CARD_SHIFT | mib;
 }

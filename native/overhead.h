@@ -1,17 +1,22 @@
-/* Overhead is what the driver takes beyond what was allocated: contexts, modules, stacks. It is
- * never assumed: it is what the agent measures, minus what we track. With no agent, the last
- * figure stands. None of these may be called with a lock held, or inside a bracketed call. */
+/* Overhead is what the driver takes beyond what was allocated: contexts, code, stacks. The library
+ * charges its own estimate of it (estimate.h), and this part corrects that, up or down, from what
+ * the agent measures. The quota never depends on an answer.
+ *
+ * A question stays open until it is answered, however long that takes, and the answer is picked up
+ * by a later call. None of these may be called with a lock held.
+ */
 #pragma once
 
 #include "account.h"
 
-/* Measures now, and returns how much the overhead grew. */
-uint64_t overhead_measure(struct account *account);
-/* Measures now, after something was unloaded or destroyed: the only time that overhead falls. */
-void overhead_measure_shrunk(struct account *account);
+/* Asks now, after a change that has no good estimate. Returns how much the overhead rose. */
+uint64_t overhead_check_new(struct account *account);
+/* Charges an estimated change. A large rise is put to the agent first, because it may be a
+ * neighbour's, and the pod's other processes could be refused over it. */
+void overhead_estimate(struct account *account, int64_t change);
 
-/* These measure if it is time to. */
-void overhead_refresh_routinely(struct account *account);
-void overhead_refresh_for_view(struct account *account);
-void overhead_refresh_before(struct account *account, uint64_t bytes);
-void overhead_refresh_if_it_may_fall(struct account *account);
+/* These ask if it is time to. */
+void overhead_check_routinely(struct account *account);
+void overhead_check_for_view(struct account *account);
+void overhead_check_before(struct account *account, uint64_t bytes);
+void overhead_check_before_refusing(struct account *account, uint64_t shortfall);

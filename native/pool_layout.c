@@ -1,128 +1,121 @@
 #include "pool_layout.h"
 
-#include "allocation.h"
-
 #include <stdlib.h>
 
-#define STEP (32 * MIB)
-enum { SNUG = 4 };
-
-static uint64_t step_at(const struct pool *pool, uint64_t address) {
-    return (address - pool->origin % STEP) / STEP;
-}
-
-static void enter_step(struct pool *pool, uint64_t step) {
-    struct entry *known =
-        table_find_or_add(&pool->shared_steps, (struct entry){step + 1, 1, NULL, 0});
-    if (known)
-        known->bytes++;
-    else
-        pool->busy += STEP;
-}
-
-static void leave_step(struct pool *pool, uint64_t step) {
-    struct entry *known = table_find(&pool->shared_steps, step + 1);
-    if (known && --known->bytes)
-        return;
-    if (known)
-        table_remove(&pool->shared_steps, known);
-    pool->busy = minus(pool->busy, STEP);
-}
-
-DETOUR void pool_enter(struct pool *pool, uint64_t address, uint64_t bytes) {
-    pool->origin = pool->origin ?: address;
-    uint64_t first = step_at(pool, address), last = step_at(pool, address + bytes - 1);
-    enter_step(pool, first);
-    if (last > first) {
-        enter_step(pool, last);
-        pool->busy += (last - first - 1) * STEP;
-    }
-}
-
-void pool_record(struct pool *pool, uint64_t address, uint64_t bytes) {
-    pool->allocated += bytes;
-    table_add(&allocations, (struct entry){address, bytes, pool, POOLED});
-    pool_enter(pool, address, bytes);
-}
-
-DETOUR void pool_leave(struct pool *pool, uint64_t address, uint64_t bytes) {
-    uint64_t first = step_at(pool, address), last = step_at(pool, address + bytes - 1);
-    leave_step(pool, first);
-    if (last > first) {
-        leave_step(pool, last);
-        pool->busy = minus(pool->busy, (last - first - 1) * STEP);
-    }
-}
+enum { SNUG = 4, MANY_ALLOCATIONS = 256 };
 
 struct span {
     uint64_t start, end;
 };
 
-static int by_start(const void *one, const void *other) {
-    uint64_t left = ((const struct span *)one)->start, right = ((const struct span *)other)->start;
-    return (left > right) - (left < right);
+/* A pool's allocations, by address. */
+struct layout {
+    size_t count, room;
+    struct span spans[];
+};
+
+/* The largest power of two that divides every size so far. The driver's step may still be less. */
+static uint64_t step = LARGEST_STEP;
+
+void pool_learn_step(uint64_t size) {
+    while (size % step)
+        step /= 2;
 }
 
-/* The gaps before, between and after the pool's allocations. NULL if the host has no memory. */
-static struct span *gaps_of(const struct pool *pool, size_t *count) {
-    size_t found = 0;
-    lock(&process_lock);
-    struct span *spans = malloc((allocations.mask + 2) * sizeof *spans);
-    FOR_EACH_ENTRY(each, &allocations) {
-        if (spans && each->owner == pool)
-            spans[found++] = (struct span){each->key, each->key + each->bytes};
+/* Of the first span that starts there or later. */
+static size_t place_of(const struct layout *layout, uint64_t address) {
+    size_t low = 0, high = layout->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (layout->spans[middle].start < address)
+            low = middle + 1;
+        else
+            high = middle;
     }
-    unlock(&process_lock);
-    if (!spans)
-        return NULL;
-    qsort(spans, found, sizeof *spans, by_start);
-    uint64_t start = pool->origin;
-    for (size_t i = 0; i < found; i++) {
-        struct span allocation = spans[i];
-        spans[i] = (struct span){start, greater(start, allocation.start)};
-        start = aligned(allocation.end, SMALL_ALIGNMENT);
-    }
-    spans[found] = (struct span){start, start + TOO_MANY_BYTES};
-    *count = found + 1;
-    return spans;
+    return low;
 }
 
-/* What the steps that are in use grow by, with an allocation at the start of that gap. */
-static uint64_t newly_busy(const struct pool *pool, struct span gap, uint64_t bytes) {
-    uint64_t first =
-        gap.start == pool->origin ? step_at(pool, gap.start) : step_at(pool, gap.start - 1) + 1;
-    uint64_t past_last = lesser(step_at(pool, gap.start + bytes - 1) + 1, step_at(pool, gap.end));
-    return minus(past_last, first) * STEP;
+/* If the host has no memory, the pool is left with no layout. */
+static bool resize(struct pool *pool, size_t count, size_t room) {
+    struct layout *layout = realloc(pool->layout, sizeof *layout + room * sizeof *layout->spans);
+    if (layout)
+        layout->count = count, layout->room = room;
+    else
+        free(pool->layout);
+    return (pool->layout = layout);
+}
+
+DETOUR void layout_enter(struct pool *pool, uint64_t address, uint64_t bytes) {
+    size_t count = pool->layout->count, place = place_of(pool->layout, address);
+    if (count == pool->layout->room && !resize(pool, count, 2 * count))
+        return;
+    struct span *spans = pool->layout->spans;
+    memmove(spans + place + 1, spans + place, (pool->layout->count++ - place) * sizeof *spans);
+    spans[place] = (struct span){address, address + aligned(bytes, SMALL_ALIGNMENT)};
+}
+
+DETOUR void layout_leave(struct pool *pool, uint64_t address) {
+    struct span *spans = pool->layout->spans;
+    size_t place = place_of(pool->layout, address);
+    if (place < pool->layout->count && spans[place].start == address)
+        memmove(spans + place, spans + place + 1, (--pool->layout->count - place) * sizeof *spans);
+}
+
+static bool has_layout(struct pool *pool) {
+    if (pool->layout || !resize(pool, 0, 16))
+        return pool->layout;
+    FOR_EACH_ENTRY(each, &driver->allocations) {
+        if (each->owner == pool && pool->layout)
+            layout_enter(pool, each->key, each->bytes);
+    }
+    return pool->layout;
+}
+
+/* The gap before that span, or after the last, counted from the start of a step. */
+static struct span gap_before(const struct pool *pool, size_t place) {
+    const struct span *spans = pool->layout->spans;
+    uint64_t start = place ? spans[place - 1].end : pool->origin, shift = pool->origin & (step - 1);
+    uint64_t end = place < pool->layout->count ? spans[place].start : start + TOO_MANY_BYTES;
+    return (struct span){start - shift, greater(start, end) - shift};
+}
+
+/* The steps that lie wholly in the gap, and that its first `bytes` touch. */
+static uint64_t steps_taken(struct span gap, uint64_t bytes) {
+    return minus(lesser(aligned(gap.start + bytes, step), gap.end & -step),
+                 aligned(gap.start, step));
 }
 
 /* The driver is taken to choose a gap that is not much larger than the tightest, and of those the
  * worst. Whichever it chooses, that is out by two steps at most. */
-static COLD uint64_t likely_newly_busy(const struct pool *pool, uint64_t bytes) {
-    size_t count = 0;
-    struct span *gaps = gaps_of(pool, &count);
+static uint64_t growth_among_gaps(const struct pool *pool, uint64_t bytes) {
+    size_t count = pool->layout->count;
     uint64_t tightest = TOO_MANY_BYTES, most = 0;
-    for (size_t i = 0; i < count; i++)
-        if (gaps[i].end - gaps[i].start >= bytes)
-            tightest = lesser(tightest, gaps[i].end - gaps[i].start);
-    for (size_t i = 0; i < count; i++) {
-        uint64_t size = gaps[i].end - gaps[i].start;
-        if (size >= bytes && size <= SNUG * tightest)
-            most = greater(most, newly_busy(pool, gaps[i], bytes));
+    uint64_t busy = aligned(gap_before(pool, count).start, step);
+    busy -=
+        (lesser(pool->origin, pool->layout->spans[0].start) - (pool->origin & (step - 1))) & -step;
+    for (size_t place = 0; place < count; place++) {
+        struct span gap = gap_before(pool, place);
+        busy -= steps_taken(gap, gap.end - gap.start);
+        if (gap.end - gap.start >= bytes)
+            tightest = lesser(tightest, gap.end - gap.start);
     }
-    free(gaps);
-    return most;
+    for (size_t place = 0; place <= count; place++) {
+        struct span gap = gap_before(pool, place);
+        if (gap.end - gap.start >= bytes && gap.end - gap.start <= SNUG * tightest)
+            most = greater(most, steps_taken(gap, bytes));
+    }
+    return minus(most, minus(pool->charged, busy));
 }
 
-uint64_t pool_forecast(const struct pool *pool, uint64_t bytes) {
-    uint64_t with_no_gaps = round_up(minus(bytes, minus(pool->charged, pool->allocated)), STEP);
-    uint64_t busy = pool->busy, idle = minus(pool->charged, busy);
-    /* If more is busy than it holds, this driver lays its pools out in some other way. */
-    if (!busy || busy > pool->charged)
+uint64_t pool_forecast(struct pool *pool, uint64_t bytes, bool can_reuse) {
+    uint64_t likely_step = lesser(step, USUAL_STEP);
+    uint64_t unused = can_reuse ? minus(pool->charged, pool->allocated) : 0;
+    uint64_t with_no_gaps = round_up(minus(bytes, unused), likely_step);
+    if (!unused || !pool_is_tight(pool, bytes) || !has_layout(pool) || !pool->layout->count)
         return with_no_gaps;
-    /* The gaps are looked at only where the worst that could happen would pass the request. */
-    uint64_t room = minus(pool->account->quota.request, ledger_held(pool->account->shared));
-    if (likely(round_up(bytes, STEP) + STEP <= idle + room))
+    /* A wrong guess about a small one costs two steps for a moment, which is less than a long
+     * search for each. */
+    if (bytes <= likely_step && pool->layout->count > MANY_ALLOCATIONS)
         return with_no_gaps;
-    return greater(with_no_gaps,
-                   minus(likely_newly_busy(pool, lesser(bytes, TOO_MANY_BYTES)), idle));
+    return greater(with_no_gaps, minus(growth_among_gaps(pool, bytes), step - likely_step));
 }

@@ -7,8 +7,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { VERSION = 1, LONGEST_FILE = 4096, WAIT_SECONDS = 60, LOOK_EVERY_MS = 10 };
@@ -54,11 +52,9 @@ static time_t written_at(const char *folder, const char *name) {
     int file = open_in(folder, name);
     if (file < 0)
         return -1;
-    /* glibc before 2.33 exports no fstat, and musl lacks what it has instead. */
-    struct stat status = {0};
-    syscall(SYS_fstat, file, &status);
+    time_t written = status_of(file).st_mtime;
     close(file);
-    return status.st_mtime;
+    return written;
 }
 
 bool quota_await(const char *folder) {
@@ -76,7 +72,7 @@ enum fault quota_read(const char *folder, struct quota *quota) {
     char contents[LONGEST_FILE]; /* a sound file is far shorter, so a cut one is never sound */
     int file = open_in(folder, "quota");
     if (file < 0)
-        return IS_DAMAGED;
+        return fault_of(errno);
     ssize_t length = read(file, contents, sizeof contents);
     close(file);
     if (length < 0)

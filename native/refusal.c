@@ -16,6 +16,7 @@ __attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {
     if (now < until || !atomic_compare_exchange_strong(&quiet_until, &until, now + QUIET_MS))
         return;
 
+    UNCANCELLABLE;
     char line[512];
     va_list arguments;
     va_start(arguments, format);
@@ -53,10 +54,15 @@ void refusal_report(struct account *account, uint64_t bytes, uint64_t charged) {
     uint64_t held = minus(usage.held, charged);
     say("gpufence: %s %s on GPU %d: this pod holds %s of its %s (%s is CUDA context, %" PRIu64
         " %s). If the program fails, raise gpufence.io/memory.\n",
-        pod.quota.audit ? "would have refused" : "refused", size_of(bytes).text, account->device,
-        size_of(held).text, size_of(account_quota(account)).text,
+        pod.quota.audit ? "would have refused" : "refused", size_of(bytes).text,
+        account_device(account), size_of(held).text, size_of(account_quota(account)).text,
         size_of(lesser(usage.overhead, held)).text, usage.processes,
         usage.processes == 1 ? "process" : "processes");
+}
+
+static void report_passing_failure(CUdevice device, const char *file, int error) {
+    say("gpufence: refused GPU %d: cannot open %.300s/%s: %s. Try again once that has passed.\n",
+        device, pod.folder, file, strerror(error));
 }
 
 static void report_fault(CUdevice device) {
@@ -64,6 +70,8 @@ static void report_fault(CUdevice device) {
         say("gpufence: refused GPU %d: the node's agent has not written this pod's quota. "
             "See the pod's Events and the agent's log, then start the program again.\n",
             device);
+    else if (pod.fault == IS_OUT_OF_REACH)
+        report_passing_failure(device, pod.faulty_file, pod.error);
     else
         say("gpufence: refused GPU %d: %.300s/%s %s. Delete the pod, so that it gets a new one.\n",
             device, pod.folder, pod.faulty_file,
@@ -74,16 +82,25 @@ static void report_fault(CUdevice device) {
 void refusal_report_denial(const struct account *account) {
     switch (account->denial) {
     case POD_HAS_A_FAULT:
-        report_fault(account->device);
+        report_fault(account_device(account));
         break;
-    case NO_SLOT_LEFT:
-        say("gpufence: refused GPU %d: no place in the pod's ledger, which has %d. "
-            "Use CUDA from fewer processes at a time.\n",
-            account->device, LEDGER_SLOTS);
+    case NO_SLOT:
+        if (account->error != EUSERS)
+            report_passing_failure(account_device(account), "ledger", account->error);
+        else
+            say("gpufence: refused GPU %d: no place in the pod's ledger, which has %d. "
+                "Use CUDA from fewer processes at a time.\n",
+                account_device(account), LEDGER_SLOTS);
         break;
     default:
         say("gpufence: refused GPU %d: it is not assigned to this pod. "
             "Use the pod's own, or ask for more with gpufence.io/gpus.\n",
-            account->device);
+            account_device(account));
     }
+}
+
+void refusal_report_copy(const char *path) {
+    say("gpufence: refused %.300s: a process can use %d copies of the driver at one time. "
+        "Close one first.\n",
+        path, MOST_COPIES);
 }

@@ -2,67 +2,55 @@
 
 #include <stdlib.h>
 
-enum { FIRST_SIZE = 256 };
+enum { FIRST_BUCKETS = 64 };
 
-static struct entry *after(const struct table *table, const struct entry *entry) {
-    return &table->entries[(entry - table->entries + 1) & table->mask];
-}
-
-static uint64_t steps(const struct table *table, const struct entry *from, const struct entry *to) {
-    return (uint64_t)(to - from) & table->mask;
-}
-
-static struct entry *first_empty(const struct table *table, uint64_t key) {
-    struct entry *entry = table_home(table, key);
-    while (entry->key)
-        entry = after(table, entry);
-    return entry;
-}
-
-static bool grow(struct table *table) {
-    uint64_t old_size = table->entries ? table->mask + 1 : 0;
-    uint64_t size = old_size ? 2 * old_size : FIRST_SIZE;
-    struct table grown = {calloc(size + 1, sizeof(struct entry)), size - 1, (size - old_size) / 2};
-    if (!grown.entries)
-        return false;
-    grown.entries[size].key = 1;
-    for (uint64_t at = 0; at < old_size; at++)
-        if (table->entries[at].key)
-            *first_empty(&grown, table->entries[at].key) = table->entries[at];
-    free(table->entries);
-    *table = grown;
-    return true;
-}
-
-DETOUR struct entry *table_make_room(struct table *table, uint64_t key) {
-    return table->room || grow(table) ? first_empty(table, key) : NULL;
-}
-
-DETOUR struct entry *table_search(const struct table *table, uint64_t key) {
-    for (struct entry *entry = table_home(table, key); entry->key; entry = after(table, entry))
-        if (entry->key == key)
-            return entry;
-    return NULL;
-}
-
-/* Moves back each later entry whose search would now stop short at the gap. */
-DETOUR void table_close_gap(struct table *table, struct entry *gap) {
-    for (struct entry *entry = after(table, gap); entry->key; entry = after(table, entry)) {
-        if (steps(table, table_home(table, entry->key), entry) < steps(table, gap, entry))
-            continue;
-        *gap = *entry;
-        entry->key = 0;
-        gap = entry;
+DETOUR struct entry *table_grow(struct table *table) {
+    uint64_t old_size = table->buckets ? table->mask + 1 : 0;
+    uint64_t size = old_size ? 2 * old_size : FIRST_BUCKETS, more = (size - old_size) / 2;
+    struct entry *slab = calloc(1 + more, sizeof *slab);
+    struct table grown = {calloc(size, sizeof *grown.buckets), size - 1, NULL, slab};
+    if (!slab || !grown.buckets) {
+        free(slab);
+        free(grown.buckets);
+        return NULL;
     }
-}
-
-void table_sweep(struct table *table, const void *owner, void (*removed)(const struct entry *)) {
-    for (uint64_t at = 0; table->entries && at <= table->mask; at++) {
-        struct entry *entry = &table->entries[at];
-        while (entry->key && entry->owner == owner) {
-            if (removed)
-                removed(entry);
-            table_remove(table, entry);
+    slab->next = table->slabs;
+    for (; more; more--)
+        table_recycle(&grown, &slab[more]);
+    for (uint64_t bucket = 0; bucket < old_size; bucket++) {
+        for (struct entry *entry = table->buckets[bucket], *next; entry; entry = next) {
+            next = entry->next;
+            table_attach(&grown, entry);
         }
     }
+    free(table->buckets);
+    *table = grown;
+    return table->spare;
+}
+
+bool is_owned_by(const struct entry *entry, const void *owner) {
+    return entry->owner == owner;
+}
+
+void table_sweep(struct table *table, bool (*goes)(const struct entry *, const void *),
+                 const void *state) {
+    for (uint64_t bucket = 0; table->buckets && bucket <= table->mask; bucket++) {
+        for (struct entry **link = &table->buckets[bucket], *entry; (entry = *link);) {
+            if (goes(entry, state)) {
+                *link = entry->next;
+                table_recycle(table, entry);
+            } else {
+                link = &entry->next;
+            }
+        }
+    }
+}
+
+void table_empty(struct table *table) {
+    for (struct entry *slab = table->slabs, *next; slab; slab = next) {
+        next = slab->next;
+        free(slab);
+    }
+    free(table->buckets);
+    *table = (struct table){0};
 }

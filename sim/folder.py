@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpufence.core.errors import UserError
 from gpufence.sim.binding import BUILT, panel
-from gpufence.sim.spec import PID_VIEWS, SimulatedGpu, Spec, parse_spec
+from gpufence.sim.spec import DRIVER_VERSIONS, PID_VIEWS, SimulatedGpu, Spec, parse_spec
 
 LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
 MPS_PIPES = "mps"
@@ -30,6 +30,8 @@ def lay_out(folder: Path, spec_text: str) -> None:
                 _start(folder, spec_text)
             if not (folder / "books").exists():
                 _put(folder / "books", books, 0o666, panel().panel_books_size())
+            if not (folder / "traits").exists():
+                _put(folder / "traits", _traits(spec), 0o644)
             (folder / "pids").mkdir(exist_ok=True)
             if (folder / "pids").stat().st_mode & 0o777 != 0o777:
                 (folder / "pids").chmod(0o777)
@@ -85,6 +87,11 @@ def _start(folder: Path, spec_text: str) -> None:
         if os.path.lexists(folder / name):
             raise UserError(f"{folder} already has a {name}", "Choose an empty folder.")
     _put(folder / "spec", os.fsencode(spec_text + "\n"), 0o644)
+
+
+def _traits(spec: Spec) -> bytes:
+    sizes = (spec.block, spec.pitch, spec.pool_step, int(spec.has_unified_memory))
+    return f"{' '.join(map(str, sizes))} {DRIVER_VERSIONS[spec.driver]}\n".encode()
 
 
 def _empty_books(spec: Spec) -> bytes:

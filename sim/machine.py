@@ -34,7 +34,7 @@ class Holdings(NamedTuple):
     context: int = 0
     limit: int = 0  # Taken by cuCtxSetLimit.
     growth: int = 0  # Taken by launches: larger stacks, and code that they loaded.
-    module: int = 0
+    module: int = 0  # Code: modules, libraries and executable graphs.
     linear: int = 0
     managed: int = 0
     array: int = 0

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass, replace
 
 from gpufence.core.errors import UserError
-from gpufence.core.quantity import GIB, MIB, parse_memory
+from gpufence.core.quantity import GIB, MIB, parse_memory, parse_quantity
 from gpufence.core.raw import about
 
 MAX_GPUS = 16
@@ -14,7 +14,16 @@ MAX_MEMORY = 1024 * GIB
 PID_VIEWS = ("local", "zero", "host")
 MPS_SERVER = 28 * MIB
 NO_LIMIT = 2**64 - 1
-CHOICES = {"pids": PID_VIEWS, "mode": ("default", "exclusive"), "driver": ("595", "615")}
+DRIVER_VERSIONS = {535: "535.86.10", 595: "595.45.04", 615: "615.00.00"}
+CHOICES = {
+    "pids": PID_VIEWS,
+    "mode": ("default", "exclusive"),
+    "driver": tuple(map(str, DRIVER_VERSIONS)),
+    "memory": ("dedicated", "unified"),
+    "block": ("64Ki", "512Ki", "2Mi", "4Mi", "8Mi"),
+    "pitch": ("128", "512", "1024", "4096"),
+    "pool": ("2Mi", "8Mi", "32Mi", "64Mi"),
+}
 DEFAULTS = {
     "context": "300Mi",
     "reserved": "256Mi",
@@ -25,6 +34,10 @@ DEFAULTS = {
     "mps": "off",
     "mode": "default",
     "driver": "595",
+    "memory": "dedicated",
+    "block": "2Mi",
+    "pitch": "512",
+    "pool": "32Mi",
 }
 
 
@@ -45,6 +58,10 @@ class Spec:
     mps_limit: int  # For each client. Zero with no MPS.
     exclusive: bool
     driver: int
+    has_unified_memory: bool
+    block: int
+    pitch: int
+    pool_step: int
 
 
 def parse_spec(text: str) -> Spec:
@@ -83,8 +100,18 @@ def _parse(text: str) -> Spec:
         raise UserError("mode=exclusive is simulated only under MPS", "Add mps=on.")
     if mps_limit and any(gpu.total - gpu.reserved < MPS_SERVER for gpu in gpus):
         raise UserError("the MPS server needs 28Mi of each GPU", "Make them larger.")
-    context, driver = _size("context", options["context"]), int(options["driver"])
-    return Spec(tuple(gpus), context, options["pids"], mps_limit, exclusive, driver)
+    return Spec(
+        gpus=tuple(gpus),
+        context=_size("context", options["context"]),
+        pids=options["pids"],
+        mps_limit=mps_limit,
+        exclusive=exclusive,
+        driver=int(options["driver"]),
+        has_unified_memory=options["memory"] == "unified",
+        block=int(parse_quantity(options["block"])),
+        pitch=int(options["pitch"]),
+        pool_step=int(parse_quantity(options["pool"])),
+    )
 
 
 def partition(card: SimulatedGpu, layout: str) -> tuple[SimulatedGpu, ...] | None:

@@ -8,7 +8,7 @@ from toolchain.zig import ROOT, compile_c, shared_library
 
 NATIVE = ROOT / "native"
 OUTPUT = ROOT / "shim/lib"
-HEADERS = [*NATIVE.glob("*.h"), NATIVE / "hooks.def", NATIVE / "versions.map"]
+HEADERS = [*NATIVE.rglob("*.h"), NATIVE / "hooks.def", NATIVE / "versions.map"]
 SOURCES = sorted(path for path in NATIVE.rglob("*.c") if path.name != "binding.c")
 PRELOAD_FLAGS = (
     "-Wno-deprecated-declarations",  # old entry points are hooked too
@@ -31,7 +31,7 @@ def build_preload(folder: Path = OUTPUT, arch: str = platform.machine()) -> Path
 
 def build_sanitized(folder: Path, sanitize: str) -> Path:
     # A sanitizer calls dlsym while it starts, before any code that it checks can run.
-    early = [NATIVE / "lookup.c", NATIVE / "loader.c"]
+    early = [NATIVE / "loader" / name for name in ("lookup.c", "loader.c", "objects.c")]
     flags = ["-c", "-fPIC", "-fvisibility=hidden"]
     sources = [
         compile_c(folder / f"{path.stem}.o", [path], flags, headers=HEADERS)

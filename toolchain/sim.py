@@ -5,7 +5,7 @@ from toolchain.zig import ROOT, shared_library
 SOURCE = ROOT / "sim"
 
 # The real libcuda is linked symbolically too: no preloaded library changes what a lookup returns.
-FLAGS = ("-Wl,-Bsymbolic", "-Wl,-z,defs", "-Wl,-z,nodelete", "-g0", "-pthread", "-ldl")
+FLAGS = ("-Wl,-Bsymbolic", "-Wl,-z,defs", "-g0", "-pthread", "-ldl")
 
 
 def build() -> None:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import logging
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 NVML = "libnvidia-ml.so.1"
 CUDA = "libcuda.so.1"
+# From 535.43 to 535.98, NVML lays out its list of processes in a way that would be misread.
+OLDEST_DRIVER = "535.104"
 
 
 class NvmlError(UnavailableError):
@@ -62,6 +65,10 @@ class Nvml:
         pynvml._nvmlGetFunctionPointer_cache.clear()
         with _calling("start"):
             pynvml.nvmlInit()
+        if _numbers(version := self.driver_version()) < _numbers(OLDEST_DRIVER):
+            raise NvmlError(
+                f"NVIDIA's driver {version} is too old", f"Install {OLDEST_DRIVER} or later."
+            )
         self._events: Any = None
         self._watched: dict[int, tuple[int, str]] = {}  # A card's handle and UUID, by its index.
         self._cards: dict[int, list[Device]] = {}  # What each was when last seen, by its index.
@@ -85,7 +92,9 @@ class Nvml:
             count = pynvml.nvmlDeviceGetCount()
             for index in range(count):
                 try:
-                    self._cards[index] = devices_of(index, self._cards.get(index, []))
+                    self._cards[index] = devices_of(
+                        index, self._cards.get(index, []), self.library(CUDA)
+                    )
                 except pynvml.NVMLError as error:
                     if index not in self._cards:
                         log.warning("a GPU does not answer", extra={"gpu": index, "error": error})
@@ -107,8 +116,10 @@ class Nvml:
 
     def used(self, uuid: str) -> int:
         """The bytes in use on a GPU, by anyone, without the driver's reserve."""
-        with _calling(f"read the memory of {uuid}"):
+        unified = contextlib.suppress(pynvml.NVMLError_NotSupported)
+        with _calling(f"read the memory of {uuid}"), unified:
             return int(memory_of(pynvml.nvmlDeviceGetHandleByUUID(uuid)).used)
+        return sum((self.graphics_processes(uuid) | self.processes(uuid)).values())
 
     def processes(self, uuid: str) -> dict[int, int]:
         """The bytes that each CUDA process uses, by pid. Zero where the driver will not say."""
@@ -200,6 +211,10 @@ class Nvml:
                 kind = pynvml.nvmlEventTypeXidCriticalError
                 pynvml.nvmlDeviceRegisterEvents(card, kind, self._events)
             self._watched[index] = ctypes.addressof(card.contents), uuid
+
+
+def _numbers(version: str) -> list[int]:
+    return [*map(int, re.findall(r"\d+", version))]
 
 
 def _by_pid(listed: Iterable[Any]) -> dict[int, int]:

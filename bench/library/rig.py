@@ -6,15 +6,40 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
+from gpufence.agent.quota.sockets import Sockets, listen
 from gpufence.core.quantity import GIB
+from gpufence.local.background import in_background
 from gpufence.local.node import LocalNode
 from toolchain.zig import ROOT, compile_c
 
 ROUNDS = 2000
 QUOTA = 16 * GIB
+DRIVER_CALL_SECONDS = 20e-6
+# What the timed jobs call, and whatever a library might add to those calls.
+_TIMED_FUNCTIONS = (
+    *("cuMemAlloc", "cuMemFree", "cuMemGetInfo", "cuCtxGetCurrent", "cuCtxGetDevice"),
+    *("cuArrayCreate", "cuArray3DCreate", "cuArrayDestroy", "cuArrayGetMemoryRequirements"),
+    *("cuThreadExchangeStreamCaptureMode", "cuMemPoolGetAttribute"),
+)
+
+
+@contextlib.contextmanager
+def simulated_node() -> Iterator[LocalNode]:
+    """Its agent answers no faster than a pod's does."""
+
+    @contextlib.asynccontextmanager
+    async def serving() -> AsyncIterator[None]:
+        async with contextlib.aclosing(Sockets(node.nvml.processes)) as sockets:
+            sockets.serve(node.socket_dir, listen(node.socket_dir))
+            yield
+
+    with tempfile.TemporaryDirectory(prefix="gpufence-") as state:
+        node = LocalNode(Path(state), "1x24Gi")
+        with in_background(serving()):
+            yield node
 
 
 class Rig:
@@ -40,19 +65,61 @@ class Rig:
         environment.pop("LD_LIBRARY_PATH")  # The simulator's; a container has no need of it.
         return _instructions(["/bin/true"], environment)
 
-    def seconds_to_create_contexts(self, processes: int, each_takes: float) -> float:
+    def enforces_quota(self) -> bool:
+        """Whether the simulator stops within a context's size of it. Some leave contexts out."""
         environment = self._new_pod()
-        self._machine.delay("cuDevicePrimaryCtxRetain", each_takes)
+        self._machine.reset_peak()
+        self._run(environment, "fill", 2 * QUOTA)
+        return abs(self._machine.peak() - QUOTA) <= self._machine.context_size
+
+    def seconds_to_fill(self) -> float:
+        return self.seconds_for("fill", QUOTA - self._machine.context_size)
+
+    def seconds_for(self, job: str, size: int) -> float:
+        environment = self._new_pod()
+        with self._delayed(_TIMED_FUNCTIONS, DRIVER_CALL_SECONDS):
+            return float(self._run(environment, job, size))
+
+    def seconds_with_slow_agent(self) -> float:
+        """About four seconds of allocating, loading code and reading free memory."""
+        environment = self._new_pod()
+        with (
+            self._delayed(["nvmlDeviceGetComputeRunningProcesses"], 0.8),
+            self._delayed(["cuMemAlloc"], 4 / ROUNDS),
+        ):
+            return float(self._run(environment, "mixed", QUOTA - self._machine.context_size))
+
+    def seconds_to_create_contexts(self, processes: int, each_takes: float) -> float:
+        """From before cuInit, where some libraries do their waiting."""
+        environment = self._new_pod()
+        with (
+            self._delayed(["cuDevicePrimaryCtxRetain"], each_takes),
+            self._started("context", processes, environment) as waiting,
+        ):
+            start = time.perf_counter()
+            for process in waiting:
+                assert process.stdin
+                process.stdin.write(b"\n")
+            _await_reports(waiting)
+            return time.perf_counter() - start
+
+    def _run(self, environment: dict[str, str], job: str, size: int) -> bytes:
+        done = subprocess.run(
+            [self._workload, job, str(size)], env=environment, capture_output=True
+        )
+        if done.returncode:
+            raise ChildProcessError("the workload failed")
+        return done.stdout
+
+    @contextlib.contextmanager
+    def _delayed(self, functions: Sequence[str], seconds: float) -> Iterator[None]:
+        for function in functions:
+            self._machine.delay(function, seconds)
         try:
-            with self._started("context", processes, environment) as waiting:
-                start = time.perf_counter()
-                for process in waiting:
-                    assert process.stdin
-                    process.stdin.write(b"\n")
-                _await_reports(waiting)
-                return time.perf_counter() - start
+            yield
         finally:
-            self._machine.delay("cuDevicePrimaryCtxRetain", 0)
+            for function in functions:
+                self._machine.delay(function, 0)
 
     def _new_pod(self) -> dict[str, str]:
         folder = self._node.add_pod({self._node.devices[0].uuid: QUOTA})

@@ -1,10 +1,12 @@
 /* Arrays and mipmaps. Their layout is the driver's secret, so it is asked what one would cost. */
 #include "../admit.h"
 #include "../allocation.h"
-#include "../overhead.h"
+#include "../capture.h"
+#include "../estimate.h"
 
 /* For a driver that will not say: four channels of four bytes, and for a mipmap twice that. */
 enum { WIDEST_ELEMENT = 16 };
+enum { MOST_SHAPES_KEPT = 4096 };
 
 /* Only an array without memory of its own can be asked its size, so make such a twin. */
 static bool ask_size(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels, CUdevice device,
@@ -25,55 +27,112 @@ static bool ask_size(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels, CUdevice de
     return (*size = needs.size);
 }
 
-static uint64_t forecast(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels, CUdevice device) {
+static uint64_t size_of(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels, struct account *account) {
+    static struct table sizes;
+    static unsigned shapes;
     if (shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return 0; /* backed by cuMemCreate */
-    uint64_t size;
-    if (!ask_size(shape, levels, device, &size)) {
+    const uint64_t fields[] = {shape.Width,       shape.Height, shape.Depth, shape.Format,
+                               shape.NumChannels, shape.Flags,  levels};
+    uint64_t key = key_of((uintptr_t)account, fields, sizeof fields), size;
+    lock(&process_lock);
+    const struct entry *known = table_find(&sizes, key);
+    size = known ? known->bytes : 0;
+    unlock(&process_lock);
+    if (size)
+        return size;
+
+    if (!ask_size(shape, levels, account_device(account), &size)) {
         uint64_t elements = times(times(shape.Width, shape.Height ?: 1), shape.Depth ?: 1);
-        size = times(elements, WIDEST_ELEMENT << (levels > 1));
+        return times(elements, WIDEST_ELEMENT << (levels > 1));
     }
-    /* An array has no address to show its block, so the rest of a shared one is measured. */
-    return is_small(size) ? size : round_up(size, BLOCK);
+    lock(&process_lock);
+    if (++shapes % MOST_SHAPES_KEPT == 0)
+        table_empty(&sizes);
+    table_add(&sizes, (struct entry){.key = key, .bytes = size});
+    unlock(&process_lock);
+    return size;
+}
+
+/* An array has no address to show its block. So small ones are charged the blocks that they would
+ * fill, each rounded up to a power of two. Any that is left may keep a block to itself, so blocks
+ * are given back only once they outnumber the arrays. These three need process_lock. */
+static uint64_t cost_of(const struct entry *array) {
+    const struct context *context = array->owner;
+    const struct small_arrays *small = &context->small_arrays;
+    return array->tag & SMALL
+               ? minus(aligned(small->bytes + array->bytes, context->block), small->charged)
+               : array->bytes;
+}
+
+static uint64_t enter(struct entry array) {
+    struct context *context = array.owner;
+    uint64_t cost = cost_of(&array);
+    if (table_add(&arrays, array) && array.tag & SMALL) {
+        context->small_arrays.count++;
+        context->small_arrays.bytes += array.bytes;
+        context->small_arrays.charged += cost;
+        context->account->doubtful += cost;
+    }
+    return cost;
+}
+
+static uint64_t leave(const struct entry *array) {
+    struct context *context = array->owner;
+    struct small_arrays *small = &context->small_arrays;
+    if (!(array->tag & SMALL))
+        return array->bytes;
+    uint64_t refund = minus(small->charged, --small->count * context->block);
+    small->bytes -= array->bytes;
+    small->charged -= refund;
+    context->account->doubtful -= refund;
+    return refund;
 }
 
 struct order {
-    struct context *context; /* NULL if the call is none of our business */
-    uint64_t cost;
+    struct entry array; /* its owner is a context, or NULL if the call is none of our business */
+    uint64_t reserved;
 };
 
 static bool order_open(struct order *order, CUDA_ARRAY3D_DESCRIPTOR shape, unsigned levels) {
-    *order = (struct order){.context = holding() ? context_current() : NULL};
-    if (!order->context)
+    struct context *context = holding() ? context_current() : NULL;
+    *order = (struct order){.array.owner = context};
+    if (!context)
         return true;
-    order->cost = forecast(shape, levels, order->context->account->device);
-    return admit(order->context->account, order->cost);
+    uint64_t size = size_of(shape, levels, context->account);
+    order->array.tag = size && is_small(context, size) ? SMALL : 0;
+    order->array.bytes = order->array.tag ? (uint64_t)2 << (63 - __builtin_clzll((size - 1) | 1))
+                                          : round_up(size, context->block);
+    lock(&process_lock);
+    order->reserved = cost_of(&order->array);
+    unlock(&process_lock);
+    return admit(context->account, order->reserved);
 }
 
 /* False if the array must go again. `handle` is NULL if the driver made none. */
-static bool order_close(const struct order *order, const void *handle) {
-    if (!order->context)
+static bool order_close(struct order *order, const void *handle) {
+    const struct context *context = order->array.owner;
+    if (!context)
         return true;
-    struct account *account = order->context->account;
+    order->array.key = (uintptr_t)handle;
     lock(&process_lock);
-    if (handle)
-        table_add(&arrays, (struct entry){(uintptr_t)handle, order->cost, order->context, 0});
-    account_end(account, order->cost, handle ? order->cost : 0);
+    uint64_t cost = handle ? enter(order->array) : 0;
+    account_end(context->account, order->reserved, cost);
     unlock(&process_lock);
-    if (handle && overhead_measure(account))
-        return admit_afterwards(account, order->cost);
-    account_note_peak(account);
+    if (cost > order->reserved)
+        return admit_afterwards(context->account, cost);
+    account_note_peak(context->account);
     return true;
 }
 
-#define CREATE(shape, levels, call, handle, destroy)                                               \
+#define CREATE(shape, levels, creation, handle, undo)                                              \
     struct order order;                                                                            \
     if (!order_open(&order, shape, levels))                                                        \
         return CUDA_ERROR_OUT_OF_MEMORY;                                                           \
-    CUresult result = cuda.call;                                                                   \
+    CUresult result = cuda.creation;                                                               \
     if (order_close(&order, result ? NULL : *handle))                                              \
         return result;                                                                             \
-    destroy(*handle);                                                                              \
+    undo(*handle);                                                                                 \
     return CUDA_ERROR_OUT_OF_MEMORY
 
 /* The descriptors of every ABI version, as the newest. A null one is the driver's to refuse. */
@@ -106,38 +165,44 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *mipmap, const CUDA_ARRAY3D_DES
            cuMipmappedArrayDestroy);
 }
 
-/* The account of an array that is about to be destroyed; NULL if it is not ours. */
-static struct account *release_open(const void *handle, struct entry *array) {
-    struct account *account = NULL;
-    if (!holding())
-        return NULL;
-    lock(&process_lock);
-    if (table_take(&arrays, (uintptr_t)handle, array))
-        account_begin(account = allocation_account(array));
-    unlock(&process_lock);
-    return account;
+static CUresult call(void *handle, bool is_mipmap) {
+    return is_mipmap ? cuda.cuMipmappedArrayDestroy(handle) : cuda.cuArrayDestroy(handle);
 }
 
-static CUresult release_close(struct account *account, const struct entry *array, CUresult result) {
-    if (!account)
-        return result;
+/* It may be the last holder of what was mapped into it. */
+static CUresult destroy_unbacked(void *handle, bool is_mipmap) {
+    struct watch watch = {.change = SHRINKS};
+    watch_begin(&watch);
+    CUresult result = call(handle, is_mipmap);
+    watch_end(&watch, result);
+    return result;
+}
+
+static CUresult destroy(void *handle, bool is_mipmap) {
+    if (!holding())
+        return call(handle, is_mipmap);
     lock(&process_lock);
-    if (result)
-        table_add(&arrays, *array);
-    account_end(account, array->bytes, result ? array->bytes : 0);
+    struct entry array = table_take(&arrays, (uintptr_t)handle);
+    struct account *account = array.owner ? ((struct context *)array.owner)->account : NULL;
+    uint64_t refund = account ? leave(&array) : 0;
+    if (account)
+        account_begin(account, refund);
     unlock(&process_lock);
-    overhead_measure_shrunk(account);
+
+    CUresult result =
+        account && !array.bytes ? destroy_unbacked(handle, is_mipmap) : call(handle, is_mipmap);
+    if (account) {
+        lock(&process_lock);
+        account_end(account, refund, result ? enter(array) : 0);
+        unlock(&process_lock);
+    }
     return result;
 }
 
 CUresult cuArrayDestroy(CUarray handle) {
-    struct entry array;
-    struct account *account = release_open(handle, &array);
-    return release_close(account, &array, cuda.cuArrayDestroy(handle));
+    return destroy(handle, false);
 }
 
 CUresult cuMipmappedArrayDestroy(CUmipmappedArray handle) {
-    struct entry array;
-    struct account *account = release_open(handle, &array);
-    return release_close(account, &array, cuda.cuMipmappedArrayDestroy(handle));
+    return destroy(handle, true);
 }

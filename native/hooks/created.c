@@ -12,10 +12,9 @@ static CUresult finish(struct context *context, CUresult result, const CUcontext
         return result;
     }
 
-    struct entry stale;
     lock(&process_lock);
     /* A green context, since destroyed, may have had this handle. */
-    table_take(&context_handles, (uintptr_t)*handle, &stale);
+    table_take(&context_handles, (uintptr_t)*handle);
     table_add(&context_handles, (struct entry){.key = (uintptr_t)*handle, .owner = context});
     unlock(&process_lock);
     if (context_was_made(context))
@@ -30,7 +29,8 @@ static struct context *prepare(struct account *account) {
         free(context);
         return NULL;
     }
-    *context = (struct context){.account = account, .attachments = 1};
+    *context = context_on(account);
+    context->attachments = 1;
     return context;
 }
 
@@ -86,21 +86,20 @@ static struct context *find_created(CUcontext handle) {
 static CUresult destroy(CUcontext handle, CUresult (*call)(CUcontext), bool is_detach) {
     lock(&process_lock);
     struct context *context = find_created(handle);
-    if (context)
-        account_begin(context->account);
     unlock(&process_lock);
 
-    CUresult result = call(handle);
     if (!context)
-        return result;
+        return call(handle);
+    account_begin_shrinking(context->account);
+    CUresult result = call(handle);
     lock(&process_lock);
     bool is_gone = !result && (!is_detach || !--context->attachments);
-    if (!is_gone)
-        account_end(context->account, 0, 0);
     unlock(&process_lock);
     if (is_gone) {
         context_was_destroyed(context);
         free(context);
+    } else {
+        account_end_shrinking(context->account);
     }
     return result;
 }

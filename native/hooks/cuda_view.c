@@ -30,7 +30,7 @@ static struct view shown(uint64_t real_free, uint64_t real_total) {
     if (!shows_quota(account))
         return (struct view){real_free, real_total};
     pools_refresh(account);
-    overhead_refresh_for_view(account);
+    overhead_check_for_view(account);
     pod_reap(account->shared);
     uint64_t total = lesser(real_total, total_of(account));
     struct gpufence_usage usage = ledger_usage(account->shared);

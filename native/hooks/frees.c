@@ -3,83 +3,122 @@
  * The record goes before the driver's call, after which another thread may get the address.
  * The charge goes after it, when the memory is really free.
  */
-#include "../allocation.h"
 #include "../pool_layout.h"
 
-struct release {
-    struct account *account; /* NULL if a pool keeps the memory */
-    uint64_t refund;
-};
+enum function { FIRST_ABI, AT_ONCE, IN_ORDER, IN_ORDER_PER_THREAD };
 
-/* False if the address is none of ours. */
-HOT bool release_open(struct release *release, struct entry *allocation, CUdeviceptr address) {
-    if (unlikely(!holding()))
-        return false;
-    lock(&process_lock);
-    struct entry *entry = table_find(&allocations, address);
-    if (unlikely(!entry)) {
-        unlock(&process_lock);
-        return false;
+HOT CUresult call(const struct driver *copy, enum function function, CUdeviceptr address,
+                  CUstream stream) {
+    switch (function) {
+    case FIRST_ABI:
+        return copy->cuda_functions.cuMemFree((CUdeviceptr_v1)address);
+    case AT_ONCE:
+        return copy->cuda_functions.cuMemFree_v2(address);
+    case IN_ORDER:
+        return copy->cuda_functions.cuMemFreeAsync(address, stream);
+    default:
+        return copy->cuda_functions.cuMemFreeAsync_ptsz(address, stream);
     }
-    *release = (struct release){0};
-    if (likely(entry->tag != POOLED)) {
-        release->account = allocation_account(entry);
-        release->refund = allocation_refund(entry);
-        account_begin(release->account);
-    } else {
-        pool_leave(entry->owner, address, entry->bytes);
-    }
-    *allocation = *entry;
-    table_remove(&allocations, entry);
-    unlock(&process_lock);
-    return true;
 }
 
-static COLD CUresult put_back(struct release release, const struct entry *allocation,
+static COLD CUresult pass_on(CUdeviceptr address, enum function function, CUstream stream) {
+    holding();
+    return call(driver, function, address, stream);
+}
+
+static COLD CUresult put_back(struct account *account, uint64_t refund, struct entry *allocation,
                               CUresult result) {
+    uint64_t tag = allocation->tag, cost = allocation->bytes;
     lock(&process_lock);
-    if (release.account) {
-        account_end(release.account, release.refund, allocation_add(*allocation));
-    } else {
-        table_add(&allocations, *allocation);
-        pool_enter(allocation->owner, allocation->key, allocation->bytes);
-    }
+    table_attach(&driver->allocations, allocation);
+    if (tag & SMALL)
+        cost = block_enter(allocation->owner, allocation_context(allocation, tag), cost, tag);
+    account_end(account, refund, cost);
+    if (tag & MANAGED_MEMORY)
+        account_count_managed(account, cost);
     unlock(&process_lock);
     return result;
 }
 
-HOT CUresult release_close(struct release release, const struct entry *allocation,
-                           CUresult result) {
+/* These two are given process_lock, and an entry that has been detached. */
+HOT CUresult free_linear(struct driver *copy, struct entry *allocation, uint64_t tag,
+                         enum function function, CUdeviceptr address, CUstream stream) {
+    struct account *account = allocation_context(allocation, tag)->account;
+    uint64_t refund = allocation_refund(allocation, tag);
+    if (tag & MANAGED_MEMORY)
+        account_count_managed(account, -refund);
+    account_begin(account, refund);
+    unlock(&process_lock);
+
+    CUresult result = call(copy, function, address, stream);
     if (unlikely(result))
-        return put_back(release, allocation, result);
-    if (likely(release.account))
-        account_settle(release.account, release.refund, 0);
-    else
-        ((struct pool *)allocation->owner)->allocated -= allocation->bytes;
+        return put_back(account, refund, allocation, result);
+    lock(&process_lock);
+    table_recycle(&copy->allocations, allocation);
+    account_end(account, refund, 0);
+    unlock(&process_lock);
     return CUDA_SUCCESS;
 }
 
-#define FREE(address, call)                                                                        \
-    struct release release;                                                                        \
-    struct entry allocation;                                                                       \
-    if (unlikely(!release_open(&release, &allocation, address)))                                   \
-        return cuda.call;                                                                          \
-    return release_close(release, &allocation, cuda.call)
+HOT CUresult free_pooled(struct driver *copy, struct entry *allocation, enum function function,
+                         CUdeviceptr address, CUstream stream) {
+    struct pool *pool = allocation->owner;
+    if (unlikely(pool->layout))
+        layout_leave(pool, address);
+    unlock(&process_lock);
+
+    CUresult result = call(copy, function, address, stream);
+    lock(&process_lock);
+    table_recycle(&copy->allocations, allocation);
+    if (unlikely(result))
+        pool_record(copy, pool, address, allocation->bytes);
+    else
+        pool_note_free(copy, pool, allocation->bytes,
+                       function < IN_ORDER ? NULL : stream_identity(stream));
+    unlock(&process_lock);
+    return result;
+}
+
+static __attribute__((noinline)) CUresult free_any(CUdeviceptr address, struct entry *allocation,
+                                                   enum function function, CUstream stream) {
+    if (allocation->tag == POOLED)
+        return free_pooled(driver, allocation, function, address, stream);
+    return free_linear(driver, allocation, allocation->tag, function, address, stream);
+}
+
+/* The usual pairs of a call and a kind of allocation are inlined, and so compiled for just that. */
+HOT CUresult release(enum function function, CUdeviceptr address, CUstream stream) {
+    struct driver *copy = driver;
+    /* A captured free takes effect when its graph is launched. */
+    if (function >= IN_ORDER && is_capturing(stream))
+        return pass_on(address, function, stream);
+    lock(&process_lock);
+    struct entry *allocation = table_detach(&copy->allocations, address);
+    if (unlikely(!allocation)) {
+        unlock(&process_lock);
+        return pass_on(address, function, stream);
+    }
+    if (function == AT_ONCE && allocation->tag == SMALL)
+        return free_linear(copy, allocation, SMALL, function, address, stream);
+    if (function == AT_ONCE && allocation->tag == DEVICE_MEMORY)
+        return free_linear(copy, allocation, DEVICE_MEMORY, function, address, stream);
+    if (function >= IN_ORDER && allocation->tag == POOLED)
+        return free_pooled(copy, allocation, function, address, stream);
+    return free_any(address, allocation, function, stream);
+}
 
 CUresult cuMemFree(CUdeviceptr_v1 address) {
-    FREE(address, cuMemFree(address));
+    return release(FIRST_ABI, address, NULL);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
-    FREE(address, cuMemFree_v2(address));
+    return release(AT_ONCE, address, NULL);
 }
 
-/* Under capture only a graph's allocations can be freed. One that an earlier launch has left is
- * taken for freed from then on, before the new graph has run. */
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
-    FREE(address, cuMemFreeAsync(address, stream));
+    return release(IN_ORDER, address, stream);
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
-    FREE(address, cuMemFreeAsync_ptsz(address, stream));
+    return release(IN_ORDER_PER_THREAD, address, per_thread(stream));
 }

@@ -1,55 +1,52 @@
-/* Calls that may change a context's overhead by an amount that nobody can tell in advance: loading
- * code, and setting limits. Each is measured afterwards, and undone where it can be. */
-#include "../admit.h"
-#include "../overhead.h"
+/* Loading code, which changes a context's overhead by an amount that nobody can tell in advance. */
+#include "../context.h"
+#include "../estimate.h"
 
-/* A program makes thousands of these calls, and under lazy loading most take nothing. The whole
- * GPU's free memory is a cheap way to see that, and spares the agent. 0 if it cannot be read. */
-static size_t gpu_free(void) {
-    size_t free_bytes = 0, total;
-    CUstreamCaptureMode mode = capture_relax();
-    cuda.cuMemGetInfo_v2(&free_bytes, &total);
-    capture_restore(mode);
-    return free_bytes;
+/* A handle of the unloaded code may come back for other code. */
+static CUresult forget_lookups(CUresult result) {
+    lock(&process_lock);
+    table_empty(&lookups_made);
+    unlock(&process_lock);
+    return result;
 }
 
-enum change { MAY_BE_UNDONE, FOR_GOOD, SHRINKS };
-
-/* False if the change must be undone. A library enters every context, so each GPU is measured. */
-static bool review(size_t free_before, enum change change) {
-    if (free_before && gpu_free() == free_before)
-        return true;
-    bool may_stay = true;
-    FOR_EACH_ACCOUNT(account) {
-        if (!(*account->balance & HELD_MASK))
-            continue;
-        uint64_t grown = 0;
-        if (change == SHRINKS)
-            overhead_measure_shrunk(account);
-        else
-            grown = overhead_measure(account);
-        if (grown && change == MAY_BE_UNDONE)
-            may_stay &= admit_afterwards(account, grown);
-        else if (grown)
-            account_note_peak(account);
-    }
-    return may_stay;
+/* A library's code loads into each context anew, so its lookups have the current one in the key. */
+HOT bool was_made(uint64_t *key, bool is_of_context) {
+    const struct context *context = is_of_context ? context_lock_current(driver) : NULL;
+    if (!context)
+        lock(&process_lock);
+    bool is_known = table_find(&lookups_made, *key += scramble((uintptr_t)context));
+    unlock(&process_lock);
+    return is_known;
 }
 
-#define WATCH(change, call, undo)                                                                  \
-    if (!holding())                                                                                \
+static COLD CUresult end_lookup(const struct watch *watch, uint64_t key, CUresult result) {
+    watch_end(watch, result);
+    lock(&process_lock);
+    if (!result)
+        table_add(&lookups_made, (struct entry){.key = key});
+    unlock(&process_lock);
+    return result;
+}
+
+/* Under lazy loading the first lookup may load what it finds. Programs repeat them at every launch.
+ */
+#define LOOK_UP(call, where, name, is_of_context)                                                  \
+    const char *text = name ?: "";                                                                 \
+    uint64_t key = key_of((uintptr_t)where + ((uint64_t)__LINE__ << 56), text, strlen(text));      \
+    if (unlikely(!holding()) || likely(was_made(&key, is_of_context)))                             \
         return cuda.call;                                                                          \
-    size_t free_before = gpu_free();                                                               \
-    CUresult result = cuda.call;                                                                   \
-    if (result || review(free_before, change))                                                     \
-        return result;                                                                             \
-    undo;                                                                                          \
-    return CUDA_ERROR_OUT_OF_MEMORY
+    {                                                                                              \
+        struct watch watch = {.change = FOR_GOOD};                                                 \
+        return watch_begin(&watch) ? end_lookup(&watch, key, cuda.call)                            \
+                                   : CUDA_ERROR_OUT_OF_MEMORY;                                     \
+    }
 
-#define LOAD_MODULE(call) WATCH(MAY_BE_UNDONE, call, cuModuleUnload(*module))
-#define LOAD_LIBRARY(call) WATCH(MAY_BE_UNDONE, call, cuLibraryUnload(*library))
-#define LOAD_LAZILY(call) WATCH(FOR_GOOD, call, (void)0)
-#define UNLOAD(call) WATCH(SHRINKS, call, (void)0)
+#define IN_MODULE(call, where, name) LOOK_UP(call, where, name, false)
+#define IN_LIBRARY(call, where, name) LOOK_UP(call, where, name, true)
+#define LOAD_MODULE(call) WATCH(call, cuModuleUnload(*module), .change = CAN_BE_UNDONE)
+#define LOAD_LIBRARY(call)                                                                         \
+    WATCH(call, cuLibraryUnload(*library), .change = CAN_BE_UNDONE, .enters_every_context = true)
 
 CUresult cuModuleLoad(CUmodule *module, const char *path) {
     LOAD_MODULE(cuModuleLoad(module, path));
@@ -82,65 +79,66 @@ CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, CUjit_optio
                                        values, count));
 }
 
+static CUresult unload_module(CUmodule module) {
+    WATCH(cuModuleUnload(module), (void)0, .change = SHRINKS);
+}
+
+static CUresult unload_library(CUlibrary library) {
+    WATCH(cuLibraryUnload(library), (void)0, .change = SHRINKS, .enters_every_context = true);
+}
+
 CUresult cuModuleUnload(CUmodule module) {
-    UNLOAD(cuModuleUnload(module));
+    return forget_lookups(unload_module(module));
 }
 
 CUresult cuLibraryUnload(CUlibrary library) {
-    UNLOAD(cuLibraryUnload(library));
+    return forget_lookups(unload_library(library));
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-    LOAD_LAZILY(cuModuleGetFunction(function, module, name));
+    IN_MODULE(cuModuleGetFunction(function, module, name), module, name);
 }
 
 CUresult cuModuleGetGlobal(CUdeviceptr_v1 *address, unsigned *bytes, CUmodule module,
                            const char *name) {
-    LOAD_LAZILY(cuModuleGetGlobal(address, bytes, module, name));
+    IN_MODULE(cuModuleGetGlobal(address, bytes, module, name), module, name);
 }
 
 CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *bytes, CUmodule module,
                               const char *name) {
-    LOAD_LAZILY(cuModuleGetGlobal_v2(address, bytes, module, name));
+    IN_MODULE(cuModuleGetGlobal_v2(address, bytes, module, name), module, name);
 }
 
 CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned count, CUmodule module) {
-    LOAD_LAZILY(cuModuleEnumerateFunctions(functions, count, module));
+    WATCH(cuModuleEnumerateFunctions(functions, count, module), (void)0, .change = FOR_GOOD);
 }
 
 CUresult cuFuncLoad(CUfunction function) {
-    LOAD_LAZILY(cuFuncLoad(function));
+    IN_MODULE(cuFuncLoad(function), function, "");
 }
 
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
-    LOAD_LAZILY(cuLibraryGetKernel(kernel, library, name));
+    IN_LIBRARY(cuLibraryGetKernel(kernel, library, name), library, name);
 }
 
 CUresult cuLibraryGetModule(CUmodule *module, CUlibrary library) {
-    LOAD_LAZILY(cuLibraryGetModule(module, library));
+    IN_LIBRARY(cuLibraryGetModule(module, library), library, "");
 }
 
 CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUlibrary library,
                             const char *name) {
-    LOAD_LAZILY(cuLibraryGetGlobal(address, bytes, library, name));
+    IN_LIBRARY(cuLibraryGetGlobal(address, bytes, library, name), library, name);
 }
 
 CUresult cuLibraryGetManaged(CUdeviceptr *address, size_t *bytes, CUlibrary library,
                              const char *name) {
-    LOAD_LAZILY(cuLibraryGetManaged(address, bytes, library, name));
+    IN_LIBRARY(cuLibraryGetManaged(address, bytes, library, name), library, name);
 }
 
 CUresult cuLibraryGetUnifiedFunction(void **function, CUlibrary library, const char *name) {
-    LOAD_LAZILY(cuLibraryGetUnifiedFunction(function, library, name));
+    IN_LIBRARY(cuLibraryGetUnifiedFunction(function, library, name), library, name);
 }
 
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
-    LOAD_LAZILY(cuKernelGetFunction(function, kernel));
-}
-
-CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
-    size_t before = 0;
-    bool is_known = holding() && !cuda.cuCtxGetLimit(&before, limit);
-    enum change change = !is_known ? FOR_GOOD : value < before ? SHRINKS : MAY_BE_UNDONE;
-    WATCH(change, cuCtxSetLimit(limit, value), cuCtxSetLimit(limit, before));
+    IN_LIBRARY(cuKernelGetFunction(function, kernel), kernel, "");
 }

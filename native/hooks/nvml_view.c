@@ -32,9 +32,9 @@ static int gpu_looked_at(nvmlDevice_t device) {
 }
 
 #define SHOW_MEMORY(function, also)                                                                \
-    driver_find_nvml();                                                                            \
+    bool is_own = driver_find_nvml();                                                              \
     nvmlReturn_t result = nvml.function(device, memory);                                           \
-    int gpu = result ? -1 : gpu_looked_at(device);                                                 \
+    int gpu = result || !is_own ? -1 : gpu_looked_at(device);                                      \
     if (gpu >= 0) {                                                                                \
         struct bounds bounds = control_bounds(gpu);                                                \
         memory->total = lesser(bounds.limit, memory->total);                                       \

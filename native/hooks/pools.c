@@ -1,12 +1,8 @@
 /* The calls that make, find, choose and shrink pools. */
+#include "../context.h"
 #include "../pool.h"
 
-/* After a call that may have changed them. Needs pools_lock. */
-static void forget_current_pools(void) {
-    FOR_EACH_ACCOUNT(account) {
-        account->current_pool = NULL;
-    }
-}
+enum { LONGEST_WAIT_US = 1000000 };
 
 /* A pool does not say where its memory lies, so remember it from the call that hands the pool out.
  */
@@ -14,9 +10,9 @@ static void forget_current_pools(void) {
     bool held = holding();                                                                         \
     CUresult result = cuda.call;                                                                   \
     if (held && !result) {                                                                         \
-        lock(&pools_lock);                                                                         \
+        lock(&process_lock);                                                                       \
         pool_note(*pool, location, type == CU_MEM_ALLOCATION_TYPE_MANAGED);                        \
-        unlock(&pools_lock);                                                                       \
+        unlock(&process_lock);                                                                     \
     }                                                                                              \
     return result
 
@@ -42,14 +38,17 @@ CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAlloc
     HAND_OUT(cuMemGetMemPool(pool, location, type), *location, type);
 }
 
-#define CHOOSE(call)                                                                               \
-    if (!holding())                                                                                \
-        return cuda.call;                                                                          \
-    lock(&pools_lock);                                                                             \
-    CUresult result = cuda.call;                                                                   \
-    forget_current_pools();                                                                        \
-    unlock(&pools_lock);                                                                           \
-    return result
+/* After a call that may have changed them. */
+static CUresult forget_current_pools(CUresult result) {
+    lock(&process_lock);
+    pool_choices++;
+    for (struct context *context = driver->contexts; context; context = context->next_alive)
+        context->current_pool = NULL;
+    unlock(&process_lock);
+    return result;
+}
+
+#define CHOOSE(call) return holding() ? forget_current_pools(cuda.call) : cuda.call
 
 CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool) {
     CHOOSE(cuDeviceSetMemPool(device, pool));
@@ -59,28 +58,63 @@ CUresult cuMemSetMemPool(CUmemLocation *location, CUmemAllocationType type, CUme
     CHOOSE(cuMemSetMemPool(location, type, pool));
 }
 
-static CUresult shrink(CUmemoryPool handle, bool destroy, size_t keep) {
+CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void *value) {
     bool held = holding();
-    if (held)
-        lock(&pools_lock);
-    CUresult result = destroy ? cuda.cuMemPoolDestroy(handle) : cuda.cuMemPoolTrimTo(handle, keep);
-    if (!held)
+    CUresult result = cuda.cuMemPoolSetAttribute(handle, attribute, value);
+    if (!held || result || attribute != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         return result;
-    if (destroy)
-        forget_current_pools();
-    struct pool *pool = result ? NULL : pool_find(handle);
+    lock(&process_lock);
+    struct pool *pool = pool_find(handle);
     if (pool) {
-        pool->is_destroyed = destroy;
-        pool_refresh(pool);
+        memcpy(&pool->threshold, value, sizeof pool->threshold);
+        pool_note_free(driver, pool, 0, NULL); /* the next wait may release more */
     }
-    unlock(&pools_lock);
+    unlock(&process_lock);
     return result;
 }
 
-CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
-    return shrink(pool, false, keep);
+static struct pool *find(CUmemoryPool handle) {
+    if (!holding())
+        return NULL;
+    lock(&process_lock);
+    struct pool *pool = pool_find(handle);
+    unlock(&process_lock);
+    return pool;
 }
 
-CUresult cuMemPoolDestroy(CUmemoryPool pool) {
-    return shrink(pool, true, 0);
+CUresult cuMemPoolTrimTo(CUmemoryPool handle, size_t keep) {
+    struct pool *pool = find(handle);
+    CUresult result = cuda.cuMemPoolTrimTo(handle, keep);
+    if (pool)
+        pool_refresh(pool);
+    return result;
+}
+
+static bool has_other_users(const struct pool *pool) {
+    lock(&process_lock);
+    bool has = pool->users > 1;
+    unlock(&process_lock);
+    return has;
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool handle) {
+    struct pool *pool = find(handle);
+    if (!pool)
+        return cuda.cuMemPoolDestroy(handle);
+    /* Another thread of ours may be reading its size, and none may start to. */
+    lock(&process_lock);
+    pool->users++;
+    pool_set_destroyed(pool, true);
+    unlock(&process_lock);
+    uint64_t deadline = now_us() + LONGEST_WAIT_US;
+    while (has_other_users(pool) && nap_until(deadline)) {
+    }
+
+    CUresult result = forget_current_pools(cuda.cuMemPoolDestroy(handle));
+    lock(&process_lock);
+    pool->users--;
+    pool_set_destroyed(pool, !result);
+    unlock(&process_lock);
+    pool_refresh(pool);
+    return result;
 }

@@ -4,7 +4,8 @@
 #include "../context.h"
 #include "../overhead.h"
 
-/* Held across the driver's call, so that only one of a process's threads pays for the context. */
+/* Held across the driver's call, so that only one of a process's threads pays for the context.
+ * Every hook here is therefore UNCANCELLABLE. */
 static lock_t device_locks[MAX_DEVICES];
 /* Each green context points to its primary one. */
 static struct table greens;
@@ -44,27 +45,26 @@ static bool retain_close(const struct retain *retain, CUresult result) {
         account_settle(account, account->quota.context_estimate, 0);
     else if (retain->creates)
         may_stay = context_was_made(context_primary(account));
-    unlock(&device_locks[account->device]);
+    unlock(&device_locks[account_device(account)]);
     return may_stay;
 }
 
 static void release_open(struct account *account) {
-    lock(&device_locks[account->device]);
-    lock(&process_lock);
-    account_begin(account);
-    unlock(&process_lock);
+    lock(&device_locks[account_device(account)]);
+    account_begin_shrinking(account);
 }
 
 static CUresult release_close(struct account *account, CUresult result, bool is_reset) {
-    if (!result && (is_reset || !is_active(account->device)))
+    if (!result && (is_reset || !is_active(account_device(account))))
         context_was_destroyed(context_primary(account));
     else
-        account_settle(account, 0, 0);
-    unlock(&device_locks[account->device]);
+        account_end_shrinking(account);
+    unlock(&device_locks[account_device(account)]);
     return result;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
+    UNCANCELLABLE;
     struct retain retain;
     if (!retain_open(&retain, device))
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -76,6 +76,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
 }
 
 #define RELEASE(function, is_reset)                                                                \
+    UNCANCELLABLE;                                                                                 \
     struct account *account = holding() ? account_of(device) : NULL;                               \
     if (!account || account->denial)                                                               \
         return cuda.function(device);                                                              \
@@ -100,6 +101,7 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
 
 CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice device,
                           unsigned flags) {
+    UNCANCELLABLE;
     struct retain retain;
     if (!retain_open(&retain, device))
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -112,7 +114,7 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
     lock(&process_lock);
     table_add(&greens, (struct entry){.key = (uintptr_t)*green, .owner = primary});
     unlock(&process_lock);
-    uint64_t grown = retain.creates ? 0 : overhead_measure(retain.account);
+    uint64_t grown = retain.creates ? 0 : overhead_check_new(retain.account);
     if (may_stay && (!grown || admit_afterwards(retain.account, grown)))
         return CUDA_SUCCESS;
     cuGreenCtxDestroy(*green);
@@ -120,13 +122,14 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
 }
 
 CUresult cuGreenCtxDestroy(CUgreenCtx green) {
+    UNCANCELLABLE;
     struct entry taken = {0};
     if (holding()) {
         lock(&process_lock);
-        table_take(&greens, (uintptr_t)green, &taken);
+        taken = table_take(&greens, (uintptr_t)green);
         /* Its handle may come back for another device. The live ones are adopted again. */
         if (taken.owner)
-            table_sweep(&context_handles, taken.owner, NULL);
+            table_sweep(&context_handles, is_owned_by, taken.owner);
         unlock(&process_lock);
     }
     if (!taken.owner)
@@ -135,6 +138,6 @@ CUresult cuGreenCtxDestroy(CUgreenCtx green) {
     struct account *account = ((struct context *)taken.owner)->account;
     release_open(account);
     CUresult result = release_close(account, cuda.cuGreenCtxDestroy(green), false);
-    overhead_measure_shrunk(account);
+    overhead_check_new(account);
     return result;
 }

@@ -1,19 +1,22 @@
 /* Virtual memory management. Memory is charged from cuMemCreate until its last handle and its last
- * mapping are gone, in either order. It needs no context, and outlives them all. */
+ * mapping are gone, in either order. It needs no context, and outlives them all. Once it
+ * is exported, the pod pays for it in the way that exports.h describes. */
 #include "../admit.h"
+#include "../estimate.h"
+#include "../exports.h"
 #include "../observe.h"
-#include "../overhead.h"
-#include "../table.h"
 
 #include <stdlib.h>
 
 /* Guarded by process_lock, as are the tables. */
 struct memory {
-    struct account *account;
+    struct account *account; /* NULL if it was imported */
     CUmemGenericAllocationHandle handle;
     uint64_t bytes;
+    uint64_t charged; /* to the account: all of it, until it is exported */
     uint64_t references;
-    bool has_unseen_holders;
+    struct export export;
+    bool has_unseen_holders; /* a sparse array, or an export that the ledger does not follow */
 };
 
 struct mapping {
@@ -21,8 +24,9 @@ struct mapping {
     struct entry entry;
 };
 
-static struct table handles;  /* each points to its memory */
-static struct table mappings; /* by address; the owner is NULL for host and imported memory */
+/* Each points to its memory. So does each of a driver's `mappings`, unless we know nothing of it.
+ */
+static struct table handles;
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags) {
@@ -44,7 +48,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     }
 
     bool is_for_arrays = properties->allocFlags.usage & CU_MEM_CREATE_USAGE_TILE_POOL;
-    *memory = (struct memory){account, *handle, bytes, 1, .has_unseen_holders = is_for_arrays};
+    *memory =
+        (struct memory){account, *handle, bytes, bytes, 1, .has_unseen_holders = is_for_arrays};
     lock(&process_lock);
     table_add(&handles, (struct entry){.key = *handle, .owner = memory});
     account_end(account, bytes, bytes);
@@ -58,30 +63,41 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 static bool unreference(struct memory *memory) {
     if (--memory->references)
         return false;
-    struct entry taken;
-    table_take(&handles, memory->handle, &taken);
-    account_begin(memory->account);
+    table_take(&handles, memory->handle);
     return true;
 }
 
 /* Undoes that, when the call has failed. Needs process_lock. */
 static void restore_reference(struct memory *memory) {
-    if (memory->references++)
-        return;
-    table_add(&handles, (struct entry){.key = memory->handle, .owner = memory});
-    account_end(memory->account, 0, 0);
+    if (!memory->references++)
+        table_add(&handles, (struct entry){.key = memory->handle, .owner = memory});
 }
 
-static void refund(struct memory *memory) {
-    struct account *account = memory->account;
+/* A call that takes the last reference to some memory. If an unseen holder may keep it alive, the
+ * call is watched, and what the driver does not give back becomes overhead. */
+struct release {
+    bool is_watched;
+    struct watch watch;
+};
+
+static void release_open(struct release *release, const struct memory *memory) {
+    if (memory->has_unseen_holders && !release->is_watched) {
+        *release = (struct release){true, {.change = SHRINKS}};
+        watch_begin(&release->watch);
+    }
     lock(&process_lock);
-    account_end(account, memory->bytes, 0);
-    /* A shareable handle or a sparse array keeps the memory alive, and we cannot see it let go.
-     * While the driver still counts it as ours, it is overhead. */
-    account->overhead_is_unsteady |= memory->has_unseen_holders;
+    if (memory->charged)
+        account_begin(memory->account, memory->charged);
     unlock(&process_lock);
-    if (memory->has_unseen_holders)
-        overhead_measure(account);
+}
+
+static void release_close(struct memory *memory, CUresult result) {
+    if (memory->charged)
+        account_settle(memory->account, memory->charged, result ? memory->charged : 0);
+    if (result)
+        return;
+    if (memory->export.locks)
+        export_leave(memory->export);
     free(memory);
 }
 
@@ -93,14 +109,19 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     bool was_last = memory && unreference(memory);
     unlock(&process_lock);
 
+    struct release release = {0};
+    if (was_last)
+        release_open(&release, memory);
     CUresult result = cuda.cuMemRelease(handle);
+    if (was_last)
+        release_close(memory, result);
     if (memory && result) {
         lock(&process_lock);
         restore_reference(memory);
         unlock(&process_lock);
-    } else if (was_last) {
-        refund(memory);
     }
+    if (release.is_watched)
+        watch_end(&release.watch, result);
     return result;
 }
 
@@ -122,15 +143,52 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
     return result;
 }
 
+/* The caller's reference keeps `memory` alive. */
+static void follow_export(struct memory *memory, int descriptor) {
+    static lock_t one_at_a_time;
+    lock(&one_at_a_time);
+    if (memory->export.locks) {
+        export_tag(memory->export, descriptor);
+    } else if (!memory->has_unseen_holders) {
+        memory->export = export_begin(memory->account, memory->charged, descriptor);
+        if (memory->export.locks)
+            memory->charged = 0;
+    }
+    memory->has_unseen_holders |= !memory->export.locks;
+    unlock(&one_at_a_time);
+}
+
 CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHandle handle,
                                       CUmemAllocationHandleType type, unsigned long long flags) {
     bool held = holding();
     CUresult result = cuda.cuMemExportToShareableHandle(shareable, handle, type, flags);
-    if (held && !result) {
+    if (!held || result)
+        return result;
+    lock(&process_lock);
+    struct memory *memory = table_owner(&handles, handle);
+    unlock(&process_lock);
+    if (memory)
+        follow_export(memory,
+                      type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? *(int *)shareable : -1);
+    return result;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shareable,
+                                        CUmemAllocationHandleType type) {
+    bool held = holding();
+    CUresult result = cuda.cuMemImportFromShareableHandle(handle, shareable, type);
+    if (!held || result || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        return result;
+    lock(&process_lock);
+    bool is_known = reference(*handle);
+    unlock(&process_lock);
+    struct export export = is_known ? (struct export){0} : export_join((int)(intptr_t)shareable);
+    /* With no record the hold is never given up, which errs on the neighbours' side. */
+    struct memory *memory = export.locks ? malloc(sizeof *memory) : NULL;
+    if (memory) {
+        *memory = (struct memory){.handle = *handle, .references = 1, .export = export};
         lock(&process_lock);
-        struct memory *memory = table_owner(&handles, handle);
-        if (memory)
-            memory->has_unseen_holders = true;
+        table_add(&handles, (struct entry){.key = *handle, .owner = memory});
         unlock(&process_lock);
     }
     return result;
@@ -143,9 +201,10 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
     if (held && !result) {
         lock(&process_lock);
         struct memory *memory = reference(handle);
-        table_add(&mappings, (struct entry){address, size, memory, 0});
+        table_add(&driver->mappings,
+                  (struct entry){.key = address, .bytes = size, .owner = memory});
         /* PyTorch creates every piece of a tensor before it maps the first. */
-        if (memory)
+        if (memory && memory->account)
             observe_success(memory->account, memory->bytes);
         unlock(&process_lock);
     }
@@ -159,7 +218,7 @@ static struct mapping *take_mappings(CUdeviceptr address, size_t size) {
     lock(&process_lock);
     for (uint64_t offset = 0; offset < size; offset += taken->entry.bytes) {
         struct mapping *mapping = malloc(sizeof *mapping);
-        if (!mapping || !table_take(&mappings, address + offset, &mapping->entry)) {
+        if (!mapping || !(mapping->entry = table_take(&driver->mappings, address + offset)).key) {
             free(mapping);
             break;
         }
@@ -172,21 +231,27 @@ static struct mapping *take_mappings(CUdeviceptr address, size_t size) {
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
-    struct mapping *mapping = holding() ? take_mappings(address, size) : NULL, *next;
+    struct mapping *taken = holding() ? take_mappings(address, size) : NULL;
+    struct release release = {0};
+    for (const struct mapping *mapping = taken; mapping; mapping = mapping->next)
+        if (mapping->entry.tag)
+            release_open(&release, mapping->entry.owner);
     CUresult result = cuda.cuMemUnmap(address, size);
-    for (; mapping; mapping = next) {
+    for (struct mapping *mapping = taken, *next; mapping; mapping = next) {
         struct memory *memory = mapping->entry.owner;
+        if (mapping->entry.tag)
+            release_close(memory, result);
         if (result) {
             lock(&process_lock);
-            table_add(&mappings, mapping->entry);
+            table_add(&driver->mappings, mapping->entry);
             if (memory)
                 restore_reference(memory);
             unlock(&process_lock);
-        } else if (mapping->entry.tag) {
-            refund(memory);
         }
         next = mapping->next;
         free(mapping);
     }
+    if (release.is_watched)
+        watch_end(&release.watch, result);
     return result;
 }

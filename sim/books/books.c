@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,8 +18,22 @@ int machine_file(const struct machine *machine, const char *name, int flags) {
     return open(path, flags | O_CLOEXEC, 0644);
 }
 
+// As folder.py writes them.
+static bool read_traits(struct machine *machine) {
+    struct traits *traits = &machine->traits;
+    char text[128] = "";
+    int file = machine_file(machine, "traits", O_RDONLY);
+    bool was_read = read(file, text, sizeof text - 1) > 0;
+    close(file);
+    return was_read && sscanf(text, "%" SCNu64 " %" SCNu64 " %" SCNu64 " %d %15s", &traits->block,
+                              &traits->pitch, &traits->pool_step, &traits->has_unified_memory,
+                              traits->version) == 5;
+}
+
 bool machine_open(struct machine *machine, const char *folder) {
     snprintf(machine->folder, sizeof machine->folder, "%s", folder);
+    if (!read_traits(machine))
+        return false;
     int file = machine_file(machine, "books", O_RDWR);
     machine->writable = file >= 0;
     if (file < 0 && (file = machine_file(machine, "books", O_RDONLY)) < 0)

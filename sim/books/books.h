@@ -119,8 +119,17 @@ struct books {
     struct account accounts[MAX_GPUS][MAX_SLOTS];
 };
 
+// What never changes about a machine's driver. They are in a file of their own, so that a new one
+// does not change the books of a machine that is running.
+struct traits {
+    uint64_t block, pitch, pool_step;
+    int has_unified_memory;
+    char version[16];
+};
+
 struct machine {
     struct books *books;
+    struct traits traits;
     bool writable;
     char folder[PATH_MAX];
 };

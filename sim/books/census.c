@@ -22,6 +22,17 @@ uint64_t gpu_used(const struct machine *machine, unsigned gpu) {
     return used < room ? used : room;
 }
 
+// A process that has loaded several copies of the driver has a slot for each, and is listed once.
+static unsigned first_of_process(const struct books *books, const bool *present, unsigned slot) {
+    const struct slot *own = &books->slots[slot];
+    for (unsigned other = 0; own->owner == slot && other < slot; other++)
+        if (present[other] && books->slots[other].owner == other &&
+            books->slots[other].pid == own->pid &&
+            books->slots[other].pid_namespace == own->pid_namespace)
+            return other;
+    return slot;
+}
+
 // The slot that answers for this one: an export's owner while that lives, else the slot itself.
 static unsigned answerable(const struct books *books, int file, unsigned slot) {
     unsigned owner = books->slots[slot].owner;
@@ -44,7 +55,7 @@ struct holder *gpu_holders(const struct machine *machine, unsigned gpu, unsigned
         const struct account *account = &books->accounts[gpu][slot];
         if (!(account_bytes(account) || account->contexts) || !slot_alive(file, slot))
             continue;
-        unsigned holder = answerable(books, file, slot);
+        unsigned holder = first_of_process(books, present, answerable(books, file, slot));
         if (holder >= slots)
             continue;
         present[holder] = true;

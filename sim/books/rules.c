@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PID_LIMIT = 1 << 22, POLL_NS = 5000000 };
+enum { PID_LIMIT = 1 << 22, POLL_NS = 5000000, SHORTEST_SLEEP_NS = 100000 };
 
 // A rule for cuMemAlloc covers cuMemAlloc_v2 and every other suffix.
 struct rule *rule_for(const struct machine *machine, const char *symbol) {
@@ -40,7 +40,8 @@ void rule_delay(const struct machine *machine, const struct rule *rule, enum mom
     fcntl(file, F_OFD_SETLK, &lock);
     while ((waited = now_ns() - start) < (delay = rule->delay_ns[moment])) {
         uint64_t left = delay - waited;
-        nanosleep(&(struct timespec){.tv_nsec = left < POLL_NS ? left : POLL_NS}, NULL);
+        if (left > SHORTEST_SLEEP_NS) // A sleep overshoots, so the rest is spun.
+            nanosleep(&(struct timespec){.tv_nsec = left < POLL_NS ? left : POLL_NS}, NULL);
     }
     lock.l_type = F_UNLCK; // A child forked meanwhile shares the descriptor.
     fcntl(file, F_OFD_SETLK, &lock);

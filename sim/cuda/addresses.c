@@ -18,7 +18,7 @@ bool is_device_address(CUdeviceptr address) {
     return address - FIRST_DEVICE_ADDRESS < DEVICE_ADDRESSES;
 }
 
-__attribute__((constructor)) static void lay_out(void) {
+void addresses_lay_out(void) {
     heap_add_span(&wide, FIRST_DEVICE_ADDRESS, DEVICE_ADDRESSES, NULL);
     heap_add_span(&narrow, BLOCK, (UINT64_C(1) << 32) - BLOCK, NULL);
 }

@@ -9,7 +9,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, CUmemoryPool pool, C
         return CUDA_SUCCESS;
     }
     if (!stream->capture)
-        return pool_allocate(pool, address, size);
+        return pool_allocate(pool, address, size, end_of_stream(stream));
 
     CUDA_MEM_ALLOC_NODE_PARAMS parameters = {.poolProps = pool->properties, .bytesize = size};
     struct operation operation = {.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC};
@@ -42,6 +42,11 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     ENTER(ANYTIME);
     TRY(stream_for_work(&stream));
+    struct allocation *allocation = stream->capture ? NULL : allocation_at(address);
+    if (allocation && allocation->origin == FROM_POOL) {
+        pool_free_in_order(allocation, end_of_stream(stream));
+        return CUDA_SUCCESS;
+    }
     if (!stream->capture || !address)
         return pointer_free(address);
     struct graph_allocation *memory = object_find(GRAPH_ALLOCATION, address);

@@ -1,5 +1,5 @@
 // Contexts: what one costs, what ends with it, and each thread's stack of them.
-#include "driver.h"
+#include "pools.h"
 
 enum { STACK_DEPTH = 64 };
 
@@ -34,6 +34,7 @@ CUresult context_start(CUcontext context) {
 void context_end(CUcontext context) {
     if (!context->alive)
         return;
+    pools_finish_frees(end_of_context(context));
     objects_end_with(context);
     for (enum kind kind = 0; kind < COUNT(context->held); kind++) {
         give_back(context->device, kind, context->held[kind]);

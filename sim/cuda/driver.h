@@ -12,7 +12,7 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
-#define BLOCK (2 * MIB) // The step in which the GPU gives out memory.
+#define BLOCK (process.machine.traits.block) // The step in which the GPU gives out memory.
 #define ALIGNMENT 512
 #define LARGEST_REQUEST (UINT64_C(1) << 46) // Refused at once, so that rounding never overflows.
 #define MULTIPROCESSORS 64
@@ -95,6 +95,7 @@ enum space {
     SPACE_HOST,   // The program's own addresses, for managed and host memory.
     SPACES
 };
+void addresses_lay_out(void);
 struct piece *addresses_take(enum space, uint64_t size);
 void addresses_give(enum space, struct piece *);
 bool is_device_address(CUdeviceptr);
@@ -116,6 +117,7 @@ struct CUctx_st {
     unsigned flags, users;
     size_t limits[CU_LIMIT_MAX];
     uint64_t held[KIND_GROWTH + 1]; // The context itself, its limits and its growth.
+    uint64_t graph_nodes;           // Of its executable graphs.
     struct heap small[SPACES];
     CUstream legacy_stream;
     CUgreenCtx green;

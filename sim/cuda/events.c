@@ -10,6 +10,7 @@ struct CUevent_st {
     struct object object;
     unsigned flags;
     double recorded_ms;
+    struct place_in_work place;
     uint64_t capture_id; // Of the capture that it was last recorded in, or 0.
     struct nodes frontier;
 };
@@ -46,12 +47,28 @@ CUresult cuEventDestroy_v2(CUevent event) {
     return CUDA_SUCCESS;
 }
 
-static CUresult record(CUevent event, CUstream stream) {
-    VALID_HANDLE(EVENT, event);
-    TRY(stream_for_work(&stream));
+static void mark(CUevent event, struct place_in_work place) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     event->recorded_ms = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+    event->place = place;
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+    ENTER(ANYTIME);
+    TRY(context_or_current(&context));
+    VALID_HANDLE(EVENT, event);
+    REQUIRE(event->object.context == context->base, CUDA_ERROR_INVALID_HANDLE);
+    TRY(capture_forbids_context(context));
+    mark(event, end_of_context(context));
+    event->capture_id = 0;
+    return CUDA_SUCCESS;
+}
+
+static CUresult record(CUevent event, CUstream stream) {
+    VALID_HANDLE(EVENT, event);
+    TRY(stream_for_work(&stream));
+    mark(event, end_of_stream(stream));
     event->capture_id = stream->capture ? stream->capture->object.id : 0;
     event->frontier.count = 0;
     nodes_merge(&event->frontier, stream->frontier.items, stream->frontier.count);
@@ -77,7 +94,9 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     struct capture *capture = capture_of(event);
     if (!capture) {
         bool crosses = event->recorded_ms && capture_forbids(stream);
-        return crosses ? CUDA_ERROR_STREAM_CAPTURE_ISOLATION : CUDA_SUCCESS;
+        REQUIRE(!crosses, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+        pools_follow_frees(event->place, stream->object.id);
+        return CUDA_SUCCESS;
     }
     if (stream->role == LEGACY || (stream->capture && stream->capture != capture)) {
         capture->invalidated = true;
@@ -94,7 +113,9 @@ static CUresult query(CUevent event) {
     struct capture *capture = capture_of(event);
     if (capture)
         capture->invalidated = true;
-    return capture ? CUDA_ERROR_CAPTURED_EVENT : CUDA_SUCCESS;
+    REQUIRE(!capture, CUDA_ERROR_CAPTURED_EVENT);
+    pools_finish_frees(event->place);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event) {

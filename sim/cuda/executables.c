@@ -1,7 +1,10 @@
-// Executable graphs. Their allocations get memory at upload or launch, never at instantiation.
+// Executable graphs. Each takes a little of its context's memory for every node. Their allocations
+// get memory at upload or launch, never at instantiation.
 #include "work.h"
 
 #include <stdlib.h>
+
+#define NODE_SIZE (10 * KIB)
 
 struct step {
     struct operation operation;
@@ -112,19 +115,38 @@ static bool is_taken(CUgraph graph, CUgraphExec except) {
     return false;
 }
 
+// A context's executables share blocks.
+static CUresult keep_nodes(CUcontext context, int64_t more) {
+    uint64_t before = round_up(context->graph_nodes * NODE_SIZE, BLOCK);
+    uint64_t after = round_up((context->graph_nodes + more) * NODE_SIZE, BLOCK);
+    TRY(take(context->device, KIND_MODULE, after - before));
+    context->graph_nodes += more;
+    return CUDA_SUCCESS;
+}
+
+static void destroy(void *object) {
+    CUgraphExec executable = object;
+    keep_nodes(executable->object.context, -executable->plan.steps.count);
+    plan_drop(&executable->plan);
+    object_delete(executable);
+}
+
 static CUresult instantiate(CUgraphExec *created, CUgraph graph, cuuint64_t flags) {
     VALID(created && is_object(GRAPH, graph));
     REQUIRE(!is_taken(graph, NULL) && !(graph->is_child && graph->has_memory_nodes),
             CUDA_ERROR_NOT_SUPPORTED);
-    *created = object_new(sizeof **created, EXECUTABLE, NULL, NULL);
-    (*created)->plan = plan_of(graph);
+    CUcontext context = NULL;
+    TRY(context_or_current(&context));
+    struct plan plan = plan_of(graph);
+    CUresult result = keep_nodes(context->base, plan.steps.count);
+    if (result) {
+        plan_drop(&plan);
+        return result;
+    }
+    *created = object_new(sizeof **created, EXECUTABLE, context->base, destroy);
+    (*created)->plan = plan;
     (*created)->flags = flags;
     return CUDA_SUCCESS;
-}
-
-static void destroy(CUgraphExec executable) {
-    plan_drop(&executable->plan);
-    object_delete(executable);
 }
 
 CUresult cuGraphInstantiate_v2(CUgraphExec *created, CUgraph graph, CUgraphNode *error_node,

@@ -1,7 +1,7 @@
 // Linear, pitched and managed memory. Large allocations take whole blocks; small ones share them.
 #include "driver.h"
 
-#define LARGEST_SMALL MIB
+#define LARGEST_SMALL (BLOCK / 2)
 
 // An empty block keeps its addresses and gives back its memory. So an allocation takes the same
 // steps whether or not it is the block's first, and benchmarks have a steady cost to subtract.
@@ -106,8 +106,9 @@ CUresult pitched_allocate(enum space space, CUdeviceptr *address, size_t *pitch,
     VALID(pitch && width && height);
     VALID(element_size == 4 || element_size == 8 || element_size == 16);
     REQUIRE(width < LARGEST_REQUEST / height, CUDA_ERROR_OUT_OF_MEMORY);
-    TRY(linear_allocate(space, address, round_up(width, ALIGNMENT) * height));
-    *pitch = round_up(width, ALIGNMENT);
+    size_t padded = round_up(width, process.machine.traits.pitch);
+    TRY(linear_allocate(space, address, padded * height));
+    *pitch = padded;
     return CUDA_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-// How a pool grows and shrinks.
+// How a pool grows and shrinks, and when a free in stream order takes effect.
 #include "pools.h"
 
 #include <stdlib.h>
@@ -55,7 +55,7 @@ void pools_release_excess(void) {
 // While any allocation is outstanding, the pool keeps all that it has.
 void pool_destroy(CUmemoryPool pool) {
     pool->destroyed = true;
-    if (pool->used)
+    if (pool->used || pool->pending)
         return;
     pool_trim(pool, 0);
     if (pool->addresses) {
@@ -92,34 +92,111 @@ static void destroy_allocation(void *object) {
     struct allocation *allocation = object;
     CUmemoryPool pool = allocation->source;
     pool->used -= allocation->size;
-    give_piece(pool, allocation->piece);
+    if (allocation->piece)
+        give_piece(pool, allocation->piece);
     allocation_forget(allocation);
     if (pool->destroyed)
         pool_destroy(pool);
 }
 
-static CUresult back_busy_steps(CUmemoryPool pool) {
-    if (pool->busy <= pool->reserved)
-        return CUDA_SUCCESS;
-    uint64_t most = pool->properties.maxSize;
-    REQUIRE(!most || pool->busy - POOL_STEP < most, CUDA_ERROR_OUT_OF_MEMORY);
-    TRY(take(pool->device, kind_of(pool), pool->busy - pool->reserved));
-    pool->reserved = pool->busy;
-    return CUDA_SUCCESS;
+void pool_free_in_order(struct allocation *allocation, struct place_in_work place) {
+    CUmemoryPool pool = allocation->source;
+    struct pending_free *pending = must_resize(NULL, sizeof *pending);
+    *pending = (struct pending_free){pool->pending, allocation->piece, place, 0};
+    pool->pending = pending;
+    allocation->piece = NULL;
+    destroy_allocation(allocation);
 }
 
-CUresult pool_allocate(CUmemoryPool pool, CUdeviceptr *address, uint64_t size) {
+static bool precedes(struct place_in_work early, struct place_in_work late) {
+    bool is_in_line = !late.stream || late.stream == early.stream ||
+                      (late.is_legacy && early.blocks) || (early.is_legacy && late.blocks);
+    return early.context == late.context && is_in_line && early.turn <= late.turn;
+}
+
+static void finish(CUmemoryPool pool, struct pending_free **link) {
+    struct pending_free *pending = *link;
+    *link = pending->older;
+    give_piece(pool, pending->piece);
+    free(pending);
+}
+
+void pools_finish_frees(struct place_in_work reached) {
+    for (struct object *object = newest[POOL], *older; object; object = older) {
+        CUmemoryPool pool = (CUmemoryPool)object;
+        older = object->older;
+        for (struct pending_free **link = &pool->pending; *link;) {
+            if (precedes((*link)->place, reached))
+                finish(pool, link);
+            else
+                link = &(*link)->older;
+        }
+        if (pool->destroyed)
+            pool_destroy(pool);
+    }
+}
+
+void pools_follow_frees(struct place_in_work awaited, uint64_t follower) {
+    EACH(POOL, CUmemoryPool, pool) {
+        for (struct pending_free *each = pool->pending; each; each = each->older)
+            if (precedes(each->place, awaited))
+                each->follower = follower;
+    }
+}
+
+// Frees the newest memory that an allocation at that place may reuse. A full GPU makes its stream
+// wait for any other, so then all of it may be.
+static bool reuse_one(CUmemoryPool pool, struct place_in_work place, bool gpu_is_full) {
+    bool inserts =
+        gpu_is_full && pool->may_reuse[CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES];
+    bool follows = pool->may_reuse[CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES];
+    for (struct pending_free **link = &pool->pending; *link; link = &(*link)->older) {
+        bool is_ordered = precedes((*link)->place, place) || (*link)->follower == place.stream;
+        if (inserts || (*link)->place.stream == place.stream || (follows && is_ordered)) {
+            finish(pool, link);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool may_grow(CUmemoryPool pool) {
+    uint64_t most = pool->properties.maxSize;
+    return (!most || pool->busy - POOL_STEP < most) &&
+           !take(pool->device, kind_of(pool), pool->busy - pool->reserved);
+}
+
+// NULL if there is no memory for it.
+static struct piece *cut(CUmemoryPool pool, uint64_t size, bool grows) {
+    struct piece *piece = heap_take(&pool->heap, size);
+    if (!piece)
+        return NULL;
+    count_users(pool, piece, +1);
+    if (pool->busy > pool->reserved && grows && may_grow(pool))
+        pool->reserved = pool->busy;
+    if (pool->busy <= pool->reserved)
+        return piece;
+    give_piece(pool, piece);
+    return NULL;
+}
+
+// It reuses what it may, then grows, and only then waits for other streams.
+static struct piece *find_room(CUmemoryPool pool, uint64_t size, struct place_in_work place) {
+    struct piece *piece;
+    while (!(piece = cut(pool, size, false)) && reuse_one(pool, place, false)) {
+    }
+    while (!piece && !(piece = cut(pool, size, true)) && reuse_one(pool, place, true)) {
+    }
+    return piece;
+}
+
+CUresult pool_allocate(CUmemoryPool pool, CUdeviceptr *address, uint64_t size,
+                       struct place_in_work place) {
     REQUIRE(size < LARGEST_REQUEST, CUDA_ERROR_OUT_OF_MEMORY);
     if (!pool->addresses)
         TRY(lay_out(pool));
-    struct piece *piece = heap_take(&pool->heap, round_up(size, ALIGNMENT));
+    struct piece *piece = find_room(pool, round_up(size, ALIGNMENT), place);
     REQUIRE(piece, CUDA_ERROR_OUT_OF_MEMORY);
-    count_users(pool, piece, +1);
-    CUresult result = back_busy_steps(pool);
-    if (result) {
-        give_piece(pool, piece);
-        return result;
-    }
 
     struct allocation *allocation =
         allocation_new(FROM_POOL, piece->start, size, pool->device, NULL, destroy_allocation);

@@ -69,6 +69,7 @@ static CUresult start(void) {
     process.eager = loading && strcmp(loading, "EAGER") == 0;
     process.slot = slot;
     process.device_count = count;
+    addresses_lay_out();
     mps_connect();
     state = READY;
     return CUDA_SUCCESS;

@@ -61,6 +61,19 @@ CUresult stream_for_work(CUstream *stream) {
     return capture && capture->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
+struct place_in_work end_of_context(CUcontext context) {
+    static uint64_t turn;
+    return (struct place_in_work){.context = context->base->object.id, .turn = ++turn};
+}
+
+struct place_in_work end_of_stream(CUstream stream) {
+    struct place_in_work place = end_of_context(stream->context);
+    place.stream = stream->object.id;
+    place.is_legacy = stream->role == LEGACY;
+    place.blocks = !(stream->flags & CU_STREAM_NON_BLOCKING);
+    return place;
+}
+
 CUresult perform(const struct operation *operation) {
     switch (operation->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
@@ -104,13 +117,16 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
 CUresult cuStreamQuery(CUstream stream) {
     ENTER(UNSAFE);
     TRY(stream_for_work(&stream));
-    return capture_forbids(stream);
+    TRY(capture_forbids(stream));
+    pools_finish_frees(end_of_stream(stream));
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
     ENTER(UNSAFE);
     TRY(stream_for_work(&stream));
     TRY(capture_forbids(stream));
+    pools_finish_frees(end_of_stream(stream));
     pools_release_excess();
     return CUDA_SUCCESS;
 }
@@ -119,6 +135,7 @@ CUresult cuCtxSynchronize_v2(CUcontext context) {
     ENTER(UNSAFE);
     TRY(context_or_current(&context));
     TRY(capture_forbids_context(context));
+    pools_finish_frees(end_of_context(context));
     pools_release_excess();
     return CUDA_SUCCESS;
 }

@@ -1,4 +1,5 @@
-// Streams, and the work that they run or capture. Work is done by the time its call returns.
+// Streams, and the work that they run or capture. Work is done by the time its call returns,
+// but for frees from a pool: see pools.h.
 #pragma once
 
 #include "driver.h"

@@ -2,13 +2,8 @@
 #include "library.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
-
-#if DRIVER_BRANCH >= 615
-#define DRIVER_VERSION "615.00.00"
-#else
-#define DRIVER_VERSION "595.45.04"
-#endif
 
 struct machine machine;
 struct nvmlDevice_st handles[MAX_GPUS];
@@ -104,11 +99,15 @@ nvmlReturn_t nvmlShutdown(void) {
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
     ENTER(version);
-    return copy_text(version, length, DRIVER_VERSION);
+    return copy_text(version, length, machine.traits.version);
 }
 
 nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned length) {
-    return version ? copy_text(version, length, "13." DRIVER_VERSION) : NVML_ERROR_INVALID_ARGUMENT;
+    REQUIRE(version, NVML_ERROR_INVALID_ARGUMENT);
+    REQUIRE(machine_open_beside_library(&machine), NVML_ERROR_DRIVER_NOT_LOADED);
+    char text[sizeof "13." + sizeof machine.traits.version];
+    snprintf(text, sizeof text, "13.%s", machine.traits.version);
+    return copy_text(version, length, text);
 }
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {

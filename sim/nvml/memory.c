@@ -15,6 +15,7 @@ static uint64_t used_on(nvmlDevice_t device) {
 // The first version counts the reserved part as used.
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     ENTER_ON(device, memory);
+    REQUIRE(!machine.traits.has_unified_memory, NVML_ERROR_NOT_SUPPORTED);
     REQUIRE(may_sum_instances(device), NVML_ERROR_NO_PERMISSION);
     memory->total = gpu_of(device)->total;
     memory->used = gpu_of(device)->reserved + used_on(device);
@@ -24,6 +25,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
     ENTER_ON(device, memory);
+    REQUIRE(!machine.traits.has_unified_memory, NVML_ERROR_NOT_SUPPORTED);
     REQUIRE(memory->version == nvmlMemory_v2, NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
     REQUIRE(may_sum_instances(device), NVML_ERROR_NO_PERMISSION);
     memory->total = gpu_of(device)->total;

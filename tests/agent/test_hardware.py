@@ -22,6 +22,18 @@ async def gpus_of(hardware, our_pods=()):
     return (await hardware.survey(our_pods)).gpus
 
 
+async def test_a_card_with_unified_memory_is_offered_at_cudas_size(start_hardware, tmp_path):
+    Machine.create(tmp_path / "driver", "1x120Gi,memory=unified,reserved=1Gi")
+    [gpu] = await gpus_of(await start_hardware(headroom=GIB))
+    assert (gpu.capacity, gpu.context_estimate, gpu.fault) == (118 * GIB, 300 * MIB, "")
+
+
+async def test_a_driver_that_is_too_old_is_refused_with_the_remedy(start_hardware, tmp_path):
+    Machine.create(tmp_path / "driver", "1x16Gi,driver=535")
+    with pytest.raises(UnavailableError, match=r"535\.86\.10 is too old.*535\.104 or later"):
+        await (await start_hardware()).survey(())
+
+
 async def test_a_driver_is_waited_for_and_then_measured(start_hardware, tmp_path, monkeypatch):
     monkeypatch.setattr(module, "_RETRY_SECONDS", 0.01)
     hardware = await start_hardware(headroom=GIB)

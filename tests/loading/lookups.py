@@ -63,3 +63,15 @@ def check_first_calls(driver, route):
         assert ours == as_hooked(own), (own, ours)
     hooked = [ours.split(" ")[-1] for _, (ours,) in answers if LIBRARY.name in ours]
     assert hooked[:3] == ["cuMemAlloc", "cuMemAlloc_v2", "cuMemAllocAsync_ptsz"], hooked
+
+
+def check_copies(drivers):
+    """Each file gets entry points of its own, which lead to that file."""
+    words = [
+        word for each in drivers for word in ("open", each, "in", "cuMemAlloc_v2", "ask-driver")
+    ]
+    own, ours = (HERE.start(HERE.program("host"), *words, preload=each) for each in ([], [LIBRARY]))
+    own, ours = (each.stdout.splitlines() for each in (own, ours))
+    assert all(LIBRARY.name in line for line in ours[::2]), ours
+    assert ours[1::2] == own[1::2]
+    assert len(set(own[1::2])) == len(drivers)

@@ -45,6 +45,13 @@ class System:
         flags = [f"-DNAME={name}", *(f"-D{macro}" for macro in macros), "-fno-stack-protector"]
         return shared_library(output, [SOURCES / "neighbour.c"], [*flags, "-ldl"], arch=self.arch)
 
+    def plugin(self, machine, *macros):
+        """Each machine's is built anew, since it is linked to that machine's driver."""
+        flags = [*(f"-D{macro}" for macro in macros), "-fno-stack-protector", "-pthread", "-ldl"]
+        flags.append(str(machine.library_dir / "libcuda.so.1"))
+        output = machine.library_dir / "libplugin.so"
+        return shared_library(output, [SOURCES / "plugin.c"], flags, arch=self.arch)
+
     def start(self, *command, preload=(), driver=None, stdin="", **variables):
         variables["LD_PRELOAD"] = ":".join(map(str, preload))
         variables["LD_LIBRARY_PATH"] = ":".join(
@@ -57,7 +64,9 @@ class System:
             ]
             command, variables = [*self.emulator, *settings, *command], {}
         environment = {"PATH": os.environ["PATH"], **variables}
-        return subprocess.run(command, env=environment, input=stdin, capture_output=True, text=True)
+        return subprocess.run(
+            command, env=environment, input=stdin, capture_output=True, text=True, timeout=120
+        )
 
     def run(self, *command, **options):
         """The lines that it prints. It must succeed, and print no warning."""

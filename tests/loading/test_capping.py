@@ -1,5 +1,7 @@
 """A shell starts, and a client is held. tests/real runs these on other builds of glibc too."""
 
+import shutil
+
 import pytest
 
 from gpufence.core.quantity import MIB
@@ -11,6 +13,19 @@ def pod_on(machine, parent):
     folder = PodFolder(parent / "pod")
     folder.create(Quota((GpuQuota(machine.gpus[0].uuid, 1024 * MIB, machine.context_size),)))
     return folder.path
+
+
+def run_plugin(system, machine, tmp_path, *macros, after=(), words=("open",)):
+    """What it prints, once it has proved to be held."""
+    plugin, start = system.plugin(machine, *macros), [*words, "libcuda.so.1", "init"]
+    done = system.start(
+        *(system.program("host"), *start, "open", plugin),
+        preload=[system.library, *after],
+        driver=machine.library_dir,
+        GPUFENCE_DIR=pod_on(machine, tmp_path),
+    )
+    assert machine.peak() == (300 + 11 * 64) * MIB, done
+    return done.stdout
 
 
 class TestShell:
@@ -34,3 +49,21 @@ class TestClient:
         assert done.stdout == "2\n", done
         assert done.stderr.startswith("gpufence: refused 64Mi on GPU 0")
         assert machine.peak() == (300 + 11 * 64) * MIB
+
+    def test_a_plugin_that_asks_for_the_next_definition_is_held(self, system, machine, tmp_path):
+        assert run_plugin(system, machine, tmp_path, "BY_NEXT") == "2\n"
+
+    def test_a_wrapper_after_us_sees_every_call(self, system, machine, tmp_path):
+        after = [system.neighbour("profiler", "COUNTS_ALLOCATIONS")]
+        printed = run_plugin(system, machine, tmp_path, after=after, words=["open-global"])
+        assert printed == "." * 12 + "2\n"
+
+    def test_linked_calls_leave_a_copy_that_has_been_closed(self, system, machine, tmp_path):
+        copy = shutil.copy(machine.library_dir / "libcuda.so.1", machine.library_dir / "compat.so")
+        words = ["open", copy, "in", "cuMemAlloc_v2", "close", "open"]
+        assert run_plugin(system, machine, tmp_path, words=words).endswith("\n2\n")
+
+
+# Not on glibc 2.17, where this hangs without the library too.
+def test_a_constructor_may_wait_for_a_thread_that_uses_cuda(system, machine, tmp_path):
+    assert run_plugin(system, machine, tmp_path, "IN_A_THREAD") == "2\n"

@@ -24,11 +24,11 @@ class TestFile:
         assert not [name for name in elf.imports if name.startswith(("cu", "nvml"))]
 
     def test_it_exports_only_its_hooks(self, system):
-        assert Elf(system.library).exports == HOOKS | {"dlsym", "__asan_default_options"}
+        assert Elf(system.library).exports == HOOKS | {"dlsym", "dlclose", "__asan_default_options"}
 
     def test_it_runs_nothing_when_loaded_and_has_no_means_to_disturb_its_host(self, system):
         elf = Elf(system.library)
         assert not elf.tags & {"DT_INIT", "DT_INIT_ARRAY", "DT_FINI", "DT_FINI_ARRAY", "DT_TEXTREL"}
         assert not elf.imports & FORBIDDEN
-        assert "PT_TLS" not in elf.segments
+        assert "__tls_get_addr" not in elf.imports  # It allocates, and musl lacks its library.
         assert not elf.segments["PT_GNU_STACK"] & P_FLAGS.PF_X

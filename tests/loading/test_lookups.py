@@ -1,9 +1,11 @@
 """Lookups on the simulator. tests/real makes the same ones on NVIDIA's own libraries."""
 
+import shutil
+
 import pytest
 
 from gpufence.shim.files import LIBRARY
-from tests.loading.lookups import check_every_lookup, check_first_calls
+from tests.loading.lookups import check_copies, check_every_lookup, check_first_calls
 
 
 def test_every_lookup_gives_the_drivers_answer_or_its_hook(machine):
@@ -41,3 +43,19 @@ def test_lookups_are_hooked_beside_a_preload_that_also_replaces_dlsym(system, ma
     words = ["open", machine.library_dir / "libcuda.so.1", "in", "cuMemAlloc_v2"]
     (answer,) = system.run(system.program("host"), *words, preload=preload)
     assert answer.endswith("libgpufence.so cuMemAlloc_v2")
+
+
+def copies(machine, count):
+    driver = machine.library_dir / "libcuda.so.1"
+    return [shutil.copy(driver, driver.with_name(f"copy-{number}")) for number in range(count)]
+
+
+def test_each_of_four_copies_is_hooked(machine):
+    check_copies(copies(machine, 4))
+
+
+def test_a_fifth_copy_is_refused_with_a_message(system, machine):
+    words = [word for each in copies(machine, 5) for word in ("open", each, "in", "cuMemAlloc_v2")]
+    done = system.start(system.program("host"), *words, preload=[LIBRARY])
+    assert done.stdout.splitlines()[-1].endswith("null -")
+    assert "copy-4: a process can use 4 copies of the driver at one time" in done.stderr

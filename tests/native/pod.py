@@ -9,8 +9,11 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from gpufence.local.node import LocalNode, measuring
+from gpufence.agent.quota.sockets import serve_measurements
+from gpufence.local.background import in_background
+from gpufence.local.node import LocalNode
 from gpufence.shim.files import LIBRARY
+from gpufence.sim.spec import parse_spec
 from tests.native.puppet import OUT, OUT_OF_MEMORY, TIMEOUT_SECONDS, Puppet, number
 from toolchain import native
 from toolchain.zig import ROOT, compile_c
@@ -22,7 +25,8 @@ ROOM = QUOTA - CONTEXT
 # `make test-sanitizers` runs these same tests on a library and a puppet that are built with one.
 SANITIZE = os.environ.get("SANITIZE")
 SANITIZER_OPTIONS = {
-    "ASAN_OPTIONS": "detect_leaks=0",
+    # The signal stack of a cancelled thread would be reported, for the frames that it left behind.
+    "ASAN_OPTIONS": "detect_leaks=0:use_sigaltstack=0",
     "TSAN_OPTIONS": "die_after_fork=0:halt_on_error=1:atexit_sleep_ms=0",
 }
 
@@ -42,6 +46,7 @@ class Pod:
         """`gpus` counts the devices that can run CUDA, which under MIG are the instances."""
         self.node = LocalNode(state, f"2x16Gi,context={context // MIB}Mi{spec}")
         self.machine = self.node.machine
+        self.block = parse_spec(f"2x16Gi{spec}").block
         if estimate is not None:
             self.node.context_estimates = {self.node.devices[0].model: estimate}
         self.folder = self.node.add_pod(
@@ -57,10 +62,13 @@ class Pod:
         self._listener = socket.create_server("\0" + self._address, family=socket.AF_UNIX)
         self._listener.settimeout(TIMEOUT_SECONDS)
         self._agent = contextlib.ExitStack()
+        self.questions = 0
         self.start_agent()
 
     def start_agent(self):
-        self._agent.enter_context(measuring(self.node))
+        self._agent.enter_context(
+            in_background(serve_measurements(self.node.socket_dir, self._sample))
+        )
 
     def stop_agent(self):
         self._agent.close()
@@ -94,14 +102,21 @@ class Pod:
 
     def assert_room_is_exact(self, process, quota=QUOTA, gpu=0):
         """The process can take all that the driver's books leave of the quota, and no more."""
-        room = (quota - self.machine.held(gpu)) // (2 * MIB) * 2 * MIB
+        step = max(2 * MIB, self.block)
+        # With small blocks, it shows that the ledger rounds each process up to a whole MiB.
+        rounding = (self.block < MIB) * len(self.machine.pids(gpu)) * MIB
+        room = max(0, quota - self.machine.held(gpu) - rounding) // step * step
         taken = process.alloc(room) if room else None
-        result, extra = process.raw("cuMemAlloc_v2", OUT, 2 * MIB)
+        result, extra = process.raw("cuMemAlloc_v2", OUT, step + rounding)
         # The extra one may succeed, if a pool gave memory back to make room for it.
         assert result in (0, OUT_OF_MEMORY)
         assert self.machine.held(gpu) <= quota
         for address in filter(None, (taken, not result and number(extra))):
             process.cuMemFree_v2(address)
+
+    def _sample(self, uuid):
+        self.questions += 1
+        return self.node.nvml.processes(uuid)
 
     def _accept(self):
         self._connections.append(self._listener.accept()[0])

@@ -7,10 +7,12 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -23,14 +25,33 @@ typedef int any_function(word, word, word, word, word, word, word, word, word, w
 static char **command_line;
 static void *serve(void *);
 
+static __thread void *chosen_driver;
+static pthread_t newest_thread;
+
+/* A name that starts with ! is looked up behind the library's back. */
 static any_function *find(const char *name) {
+    void *(*look_up)(void *, const char *) = dlsym;
+    if (*name == '!') {
+        void *loader = dlopen("libdl.so.2", RTLD_NOW);
+        look_up = dlvsym(loader, "dlsym", "GLIBC_2.34") ?: dlvsym(loader, "dlsym", "GLIBC_2.2.5");
+        name++;
+    }
     const char *library = !strncmp(name, "cu", 2)     ? "libcuda.so.1"
                           : !strncmp(name, "nvml", 4) ? "libnvidia-ml.so.1"
                                                       : "libc.so.6";
-    void *function = dlsym(dlopen(library, RTLD_NOW), name);
+    bool is_chosen = chosen_driver && !strncmp(name, "cu", 2);
+    void *function = look_up(is_chosen ? chosen_driver : dlopen(library, RTLD_NOW), name);
     if (!function)
         fprintf(stderr, "puppet: no function %s\n", name), _exit(3);
     return (any_function *)function;
+}
+
+static void churn(size_t bytes) {
+    int (*allocate)(word *, size_t) = (void *)find("cuMemAlloc_v2");
+    int (*release)(word) = (void *)find("cuMemFree_v2");
+    for (word address;;)
+        if (!allocate(&address, bytes))
+            release(address);
 }
 
 static void call(char *line, FILE *replies) {
@@ -70,10 +91,18 @@ static void *serve(void *unused) {
     FILE *orders = fdopen(connection, "r"), *replies = fdopen(connection, "w");
 
     char line[4096];
-    pthread_t thread;
     while (fgets(line, sizeof line, orders)) {
         if (!strcmp(line, "thread\n")) {
-            pthread_create(&thread, NULL, serve, NULL);
+            pthread_create(&newest_thread, NULL, serve, NULL);
+        } else if (!strcmp(line, "cancel\n")) {
+            pthread_cancel(newest_thread);
+            pthread_join(newest_thread, NULL);
+        } else if (!strncmp(line, "load ", 5)) {
+            chosen_driver = dlopen(strtok(line + 5, "\n"), RTLD_NOW);
+        } else if (!strcmp(line, "unload\n")) {
+            dlclose(chosen_driver);
+        } else if (!strncmp(line, "churn ", 6)) {
+            churn(strtoull(line + 6, NULL, 10));
         } else if (!strcmp(line, "fork\n")) {
             if (!fork())
                 return close(connection), serve(NULL);
@@ -94,5 +123,6 @@ int main(int count, char **arguments) {
     (void)count;
     command_line = arguments;
     signal(SIGCHLD, SIG_IGN);
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* so that a sibling can take a descriptor */
     serve(NULL);
 }

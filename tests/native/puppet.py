@@ -98,6 +98,15 @@ class Puppet:
         self.send(how)
         return Puppet(self._accept)
 
+    def take_descriptor(self, other, descriptor):
+        """The same open file as another process has under that number, as if it had been sent."""
+        pidfd_open, pidfd_getfd = 434, 438
+        process = self.raw("syscall", pidfd_open, other.pid, 0)[0]
+        taken = self.raw("syscall", pidfd_getfd, process, descriptor, 0)[0]
+        assert taken >= 0
+        self.raw("close", process)
+        return taken
+
     def stop(self):
         os.kill(self.pid, signal.SIGSTOP)
         wait_until(lambda: Path(f"/proc/{self.pid}/stat").read_text().split()[2] == "T")

@@ -15,17 +15,18 @@ def test_each_allocator_is_refused_charged_and_refunded(pod, name, with_agent):
     if not with_agent:  # So that no measurement can make up for a missing charge.
         pod.stop_agent()
     watcher, process = pod.process(), pod.process()
+    base = 2 * CONTEXT + 2 * MIB * name.startswith("graph")  # The refused graph stays.
     with refused():
         ALLOCATORS[name](process, 448 * MIB)
-    assert pod.machine.peak() == 2 * CONTEXT
+    assert pod.machine.peak() == base
 
     free = ALLOCATORS[name](process, 256 * MIB)
-    assert pod.machine.held() == 2 * CONTEXT + 256 * MIB
+    assert pod.machine.held() == base + 256 * MIB
     pod.assert_room_is_exact(watcher)
 
     free()
     process.cuCtxSynchronize()
-    assert pod.machine.held() == 2 * CONTEXT
+    assert pod.machine.held() == base
     pod.assert_room_is_exact(watcher)
     assert pod.machine.peak() == QUOTA
 
@@ -38,7 +39,8 @@ def test_all_of_a_mipmaps_levels_are_charged(pod):
     pod.assert_room_is_exact(process)
 
 
-def test_the_block_of_a_small_array_is_measured(pod):
+def test_the_block_of_a_small_array_is_charged(pod):
+    pod.stop_agent()
     process = pod.process()
     handle = process.cuArray3DCreate_v2(OUT, array_shape(MIB // 2))
     pod.assert_room_is_exact(process)

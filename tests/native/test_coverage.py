@@ -8,7 +8,7 @@ from toolchain.zig import ROOT, nvidia_header
 MEMORY_RELATED = re.compile(
     r"^cu.*(Mem(?!cpy|set)|Alloc|Array|Ctx|Module|Library|Load|Launch|Ipc|Import|Graphics|Synchronize"
     r"|Multicast|LogicalEndpoint|Checkpoint|Capture|Instantiate|Upload|GraphExec|AddNode|Create"
-    r"|Func.etAttr|Kernel(.etAttr|GetFunc)|Export|ProcAddress)"
+    r"|Func.etAttr|Kernel(.etAttr|GetFunc)|Export|ProcAddress|Recapture|StreamDestroy)"
     r"|^nvml.*(Mem|Process|Accounting)"
 )
 
@@ -37,7 +37,6 @@ EXEMPT = {
         cuStreamBatchMemOp cuGraph(Add)?BatchMemOpNode(SetParams)? cuMemBatchDecompressAsync
         cuThreadExchangeStreamCaptureMode cuLaunchHostFunc cuGraphExec.*NodeSet(Params|Event)
     """,
-    "tunes a pool, whose size is read at each allocation and wait": "cuMemPoolSetAttribute",
     "host memory or addresses only": """
         cuMem(Alloc|Free)Host cuMemHost(Alloc|GetDevicePointer|GetFlags|Register|Unregister)
         cuMemAddress(Reserve|Free) cuLinkCreate cuUserObjectCreate cuLogsDumpToMemory
@@ -47,7 +46,7 @@ EXEMPT = {
         cuStreamAttachMemAsync
     """,
     "shares or maps memory that is charged to whoever allocated it": """
-        cuIpc(Get|Open|Close)(Mem|Event)Handle cuMem(Pool)?ImportFromShareableHandle
+        cuIpc(Get|Open|Close)(Mem|Event)Handle cuMemPoolImportFromShareableHandle
         cuMemPoolExport(Pointer|ToShareableHandle) cuMemPoolImportPointer
         cuMemGetHandleForAddressRange
         cuMemMapArrayAsync cuMulticast(AddDevice|Bind(Addr|Mem)|Create|Unbind)
@@ -59,7 +58,6 @@ EXEMPT = {
     """,
     "builds a graph, which is charged when it is uploaded or launched": """
         cuGraphCreate cuGraphAdd(Mem(Alloc|Free))?Node cuGraphConditionalHandleCreate
-        cuStreamBegin(Capture(ToCig|ToGraph)?|RecaptureToGraph) cuStreamEndCapture(ToCig)?
         cuStreamUpdateCaptureDependencies
     """,
     "may grow the context by an amount that cannot be refused; the next measurement charges it": """

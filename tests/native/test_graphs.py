@@ -7,6 +7,7 @@ from tests.native.pod import CONTEXT, GIB, MIB, QUOTA
 from tests.native.puppet import OUT, OUT_OF_MEMORY
 
 AUTO_FREE_ON_LAUNCH, UPLOAD = 1, 2
+WITH_GRAPHS = CONTEXT + 2 * MIB  # A few executables take one block themselves.
 
 
 def captured(process, *steps):
@@ -21,7 +22,7 @@ def captured(process, *steps):
     return process.cuStreamEndCapture(stream, OUT)
 
 
-def test_capturing_and_instantiating_are_free_and_the_launch_is_refused(pod):
+def test_a_graphs_allocations_take_nothing_until_the_launch_which_is_refused(pod):
     process = pod.process()
     executable = instantiate(process, captured(process, 2 * GIB, None))
     pod.assert_room_is_exact(process)
@@ -44,7 +45,7 @@ def test_graphs_share_their_memory(pod):
     executables = [instantiate(process, captured(process, 600 * MIB, None)) for _ in range(2)]
     for executable in executables * 2:
         process.cuGraphLaunch(executable, 0)
-    assert pod.machine.peak() == CONTEXT + 600 * MIB
+    assert pod.machine.peak() == WITH_GRAPHS + 600 * MIB
 
 
 def test_allocations_that_overlap_and_do_not_fit_are_refused_beforehand(pod):
@@ -52,7 +53,7 @@ def test_allocations_that_overlap_and_do_not_fit_are_refused_beforehand(pod):
     executable = instantiate(process, captured(process, 400 * MIB, 400 * MIB, None, None))
     with refused():
         process.cuGraphLaunch(executable, 0)
-    assert pod.machine.peak() == CONTEXT
+    assert pod.machine.peak() == WITH_GRAPHS
     pod.assert_room_is_exact(process)
 
 
@@ -66,7 +67,7 @@ def test_allocations_on_parallel_branches_overlap(pod):
         process.cuStreamEndCapture(stream, OUT)
     with refused():
         process.cuGraphLaunch(instantiate(process, graph), 0)
-    assert pod.machine.peak() == CONTEXT
+    assert pod.machine.peak() == WITH_GRAPHS
 
 
 def test_what_an_earlier_launch_left_allocated_counts_against_the_next(pod):
@@ -74,7 +75,7 @@ def test_what_an_earlier_launch_left_allocated_counts_against_the_next(pod):
     process.cuGraphLaunch(instantiate(process, captured(process, 400 * MIB)), 0)
     with refused():
         process.cuGraphLaunch(instantiate(process, captured(process, 400 * MIB)), 0)
-    assert pod.machine.held() == pod.machine.peak() == CONTEXT + 400 * MIB
+    assert pod.machine.held() == pod.machine.peak() == WITH_GRAPHS + 400 * MIB
 
 
 def keeping(process, size, flags=0):
@@ -109,7 +110,7 @@ def test_what_a_graph_left_counts_until_it_is_freed_even_once_the_graph_is_gone(
         process.cuGraphLaunch(second, 0)
     free(process, address)
     process.cuGraphLaunch(second, 0)
-    assert pod.machine.peak() == CONTEXT + 400 * MIB
+    assert pod.machine.peak() == WITH_GRAPHS + 400 * MIB
 
 
 def test_a_graph_needs_no_room_for_what_it_left_itself_but_does_once_that_is_freed(pod):
@@ -121,7 +122,7 @@ def test_a_graph_needs_no_room_for_what_it_left_itself_but_does_once_that_is_fre
     process.cuGraphLaunch(keeping(process, 400 * MIB)[0], 0)
     with refused():
         process.cuGraphLaunch(first, 0)
-    assert pod.machine.peak() == CONTEXT + 400 * MIB
+    assert pod.machine.peak() == WITH_GRAPHS + 400 * MIB
 
 
 @pytest.mark.parametrize("function", ["cuGraphInstantiate", "cuGraphInstantiate_v2"])
@@ -140,7 +141,7 @@ def test_an_upload_asked_for_with_the_instantiation_is_held_too(pod, suffix, siz
     process = pod.process()
     graph, options = graph_that_allocates(process, size)[0], struct.pack("Q24x", UPLOAD)
     assert process.raw(f"cuGraphInstantiateWithParams{suffix}", OUT, graph, options)[0] == result
-    assert pod.machine.peak() == CONTEXT + held
+    assert pod.machine.peak() == WITH_GRAPHS + held
     pod.assert_room_is_exact(pod.process())
 
 
@@ -155,3 +156,56 @@ def test_the_librarys_own_calls_do_not_spoil_another_threads_capture(pod):
         thread.cuMemGetInfo_v2(OUT, OUT)
         thread.cuModuleGetFunction(OUT, thread.cuModuleLoadData(OUT, b"ptx\0"), b"kernel\0")
     assert process.cuStreamEndCapture(stream, OUT)
+
+
+def test_sixteen_allocations_are_refused_together_and_fit_one_at_a_time(make_pod):
+    pod = make_pod(4 * GIB)
+    process = pod.process()
+    with refused():
+        process.cuGraphLaunch(instantiate(process, captured(process, *[1100 * MIB] * 16)), 0)
+    process.cuGraphLaunch(instantiate(process, captured(process, *[1100 * MIB, None] * 16)), 0)
+    assert pod.machine.peak() == WITH_GRAPHS + 1100 * MIB
+
+
+def test_branches_that_can_peak_at_the_same_time_are_added_up(pod):
+    process = pod.process()
+    graph = process.cuGraphCreate(OUT, 0)
+    for sizes in ((400, 2), (2, 400)):
+        stream = process.cuStreamCreate(OUT, 1)
+        process.cuStreamBeginCaptureToGraph(stream, graph, 0, 0, 0, CAPTURE_GLOBAL)
+        for size in sizes:
+            process.cuMemFreeAsync(process.cuMemAllocAsync(OUT, size * MIB, stream), stream)
+        process.cuStreamEndCapture(stream, OUT)
+    with refused():
+        process.cuGraphLaunch(instantiate(process, graph), 0)
+    assert pod.machine.peak() == WITH_GRAPHS
+
+
+def test_a_captured_free_counts_only_once_its_graph_has_run(pod):
+    process = pod.process()
+    first, address = keeping(process, 400 * MIB)
+    process.cuGraphLaunch(first, 0)
+    process.cuStreamBeginCapture_v2(stream := process.cuStreamCreate(OUT, 1), CAPTURE_GLOBAL)
+    process.cuMemFreeAsync(address, stream)
+    freeing, second = process.cuStreamEndCapture(stream, OUT), keeping(process, 400 * MIB)[0]
+    with refused():
+        process.cuGraphLaunch(second, 0)
+    process.cuGraphLaunch(instantiate(process, freeing), 0)
+    process.cuGraphLaunch(second, 0)
+    assert pod.machine.peak() == WITH_GRAPHS + 400 * MIB
+
+
+@pytest.mark.parametrize("loses_memory_to", ["a trim", "another graph"])
+def test_a_graph_that_has_run_is_held_again_once_its_memory_is_gone(pod, loses_memory_to):
+    process = pod.process()
+    executable = instantiate(process, captured(process, 400 * MIB, None))
+    for _ in range(2):
+        process.cuGraphLaunch(executable, 0)
+    if loses_memory_to == "a trim":
+        process.cuDeviceGraphMemTrim(0)
+        process.alloc(400 * MIB)
+    else:
+        process.cuGraphLaunch(keeping(process, 400 * MIB)[0], 0)
+    with refused():
+        process.cuGraphLaunch(executable, 0)
+    assert pod.machine.peak() == WITH_GRAPHS + 400 * MIB

@@ -144,3 +144,13 @@ def test_audit_mode_says_what_it_would_refuse_and_refuses_nothing(make_pod):
     assert pod.messages[0].startswith("gpufence: would have refused 2Gi on GPU 0")
     assert process.cuDeviceTotalMem_v2(OUT, 0) > 15 * GIB
     pod.process(1).alloc(2 * GIB)
+
+
+@pytest.mark.parametrize("pitch", [128, 1024, 4096])
+def test_many_narrow_rows_are_held_to_the_quota_whatever_the_pitch(make_pod, pitch):
+    pod = make_pod(spec=f",pitch={pitch}")
+    process = pod.process()
+    with refused():
+        process.cuMemAllocPitch_v2(OUT, OUT, 8, (ROOM + 2 * MIB) // pitch, 4)
+    process.cuMemAllocPitch_v2(OUT, OUT, 8, ROOM // pitch, 4)
+    assert pod.machine.peak() == QUOTA

@@ -46,6 +46,11 @@ def test_what_a_pool_keeps_is_charged_until_it_is_trimmed(pod, process):
         pod.assert_room_is_exact(watcher)
 
 
+def wait_for_an_event(process):
+    process.cuEventRecord(event := process.cuEventCreate(OUT, 0), 0)
+    process.cuEventSynchronize(event)
+
+
 @pytest.mark.parametrize(
     "wait",
     [
@@ -53,7 +58,7 @@ def test_what_a_pool_keeps_is_charged_until_it_is_trimmed(pod, process):
         lambda process: process.cuCtxSynchronize_v2(process.context),
         lambda process: process.cuStreamSynchronize(0),
         lambda process: process.cuStreamSynchronize_ptsz(0),
-        lambda process: process.cuEventSynchronize(process.cuEventCreate(OUT, 0)),
+        wait_for_an_event,
     ],
 )
 def test_memory_that_a_wait_releases_goes_back_to_the_pod(pod, process, wait):
@@ -160,3 +165,76 @@ def test_a_pool_full_of_gaps_never_passes_the_quota_and_wastes_little_of_it(pod,
             live.append(number(address))
     assert refusals > 10
     assert pod.machine.peak() <= QUOTA
+
+
+NON_BLOCKING, NOT_READY = 1, 600
+
+
+def free_on_a_new_stream(process, size, flags=NON_BLOCKING):
+    stream = process.cuStreamCreate(OUT, flags)
+    process.cuMemFreeAsync(process.cuMemAllocAsync(OUT, size, stream), stream)
+    return stream
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+@pytest.mark.parametrize("destroys_stream", [True, False])
+def test_what_one_stream_has_freed_serves_another_within_the_quota(
+    make_pod, keeps, destroys_stream
+):
+    pod = make_pod(4 * GIB)
+    process = pod.process()
+    if keeps:
+        hoard(process, MIB)
+    for _ in range(3):
+        stream = free_on_a_new_stream(process, 3 * GIB)
+        if destroys_stream:  # The next one gets its handle.
+            process.cuStreamDestroy_v2(stream)
+    process.alloc(3 * GIB)
+    assert pod.machine.peak() <= 4 * GIB
+
+
+@pytest.mark.parametrize(("flags", "fits"), [(0, True), (NON_BLOCKING, False)])
+def test_a_driver_before_cuda_12_5_can_wait_only_for_blocking_streams(pod, process, flags, fits):
+    pod.machine.fail("cuCtxRecordEvent", 500, times=None)
+    free_on_a_new_stream(process, 600 * MIB, flags)
+    result, _ = process.raw("cuMemAllocAsync", OUT, 600 * MIB, process.cuStreamCreate(OUT, 1))
+    assert (result == 0) == fits
+    assert pod.machine.peak() <= QUOTA
+
+
+def test_a_free_that_takes_its_time_is_waited_for(pod, process):
+    free_on_a_new_stream(process, 600 * MIB)
+    pod.machine.fail("cuEventQuery", NOT_READY, times=50)
+    free_on_a_new_stream(process, 600 * MIB)
+    assert pod.machine.peak() <= QUOTA
+
+
+def test_waiting_for_frees_spoils_no_capture(pod, process):
+    free_on_a_new_stream(process, 600 * MIB)
+    other = process.spawn("thread").enter()
+    other.cuStreamBeginCapture_v2(stream := other.cuStreamCreate(OUT, 1), 0)
+    with refused():
+        free_on_a_new_stream(process, 600 * MIB)
+    assert other.cuStreamEndCapture(stream, OUT)
+    free_on_a_new_stream(process, 600 * MIB)
+    assert pod.machine.peak() <= QUOTA
+
+
+@pytest.mark.parametrize("step", ["2Mi", "8Mi", "32Mi", "64Mi"])
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_its_step_a_pool_passes_the_quota_by_128_mi_at_most(make_pod, step, seed):
+    pod = make_pod(4 * GIB, spec=f",pool={step}")
+    process, choose, live, refusals = pod.process(), random.Random(seed), [], 0
+    streams = [process.cuStreamCreate(OUT, NON_BLOCKING) for _ in range(3)]
+    for _ in range(1000):
+        if live and choose.random() < 0.4:
+            process.cuMemFreeAsync(live.pop(choose.randrange(len(live))), choose.choice(streams))
+            continue
+        size = choose.randint(1, choose.choice([MIB, 50 * MIB, GIB]))
+        result, address = process.raw("cuMemAllocAsync", OUT, size, choose.choice(streams))
+        refusals += bool(result)
+        live += [] if result else [number(address)]
+        assert not result or pod.machine.held() + size + 128 * MIB > 4 * GIB
+        assert pod.machine.held() <= 4 * GIB
+    assert refusals > 10
+    assert pod.machine.peak() <= 4 * GIB + 128 * MIB

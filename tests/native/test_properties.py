@@ -1,7 +1,8 @@
 """Random calls from several processes and threads, with forks, stops and kills, against the books.
 
 After every step: the pod holds no more than its quota, what was refused did not fit, and all that
-the books leave of the quota can be had.
+the books leave of the quota can be had. The driver's blocks, pitches and pool steps vary, so that
+the library and the simulator do not merely agree with each other.
 """
 
 import contextlib
@@ -14,15 +15,17 @@ from hypothesis import settings
 from hypothesis import strategies as some
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from gpufence.core.quantity import parse_memory
+from gpufence.sim.spec import CHOICES
 from tests.native.allocators import ALLOCATORS
 from tests.native.driver import keep_freed_memory
 from tests.native.pod import GIB, KIB, MIB, Pod
 from tests.native.puppet import OUT, OUT_OF_MEMORY, CudaError, Puppet, number
 
-QUOTA, CONTEXT = GIB, 100 * MIB
-POOL_STEP = 32 * MIB
+QUOTA, CONTEXT = GIB, 96 * MIB
+MOST_EXCESS = 128 * MIB  # As docs/library.md states it.
 picks = some.integers(0, 1000)
-large_sizes = some.integers(1, 150).map(lambda blocks: blocks * 2 * MIB)
+large_sizes = some.integers(1, 150).map(lambda steps: steps * 2 * MIB)
 any_sizes = large_sizes | some.integers(1, 3 * MIB) | some.integers(1, 64 * KIB)
 
 
@@ -48,11 +51,16 @@ def only_if(condition):
 
 
 class RandomPod(RuleBasedStateMachine):
-    @initialize(agent_runs=some.booleans())
-    def start_pod(self, agent_runs):
+    @initialize(
+        agent_runs=some.booleans(),
+        **{key: some.sampled_from(CHOICES[key]) for key in ("block", "pitch", "pool")},
+    )
+    def start_pod(self, agent_runs, block, pitch, pool):
         self.cleanup = contextlib.ExitStack()
         state = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()))
-        self.pod = self.cleanup.enter_context(Pod(state, QUOTA, CONTEXT))
+        spec = f",block={block},pitch={pitch},pool={pool}"
+        self.pod = self.cleanup.enter_context(Pod(state, QUOTA, CONTEXT, spec=spec))
+        self.block, self.pool_step = self.pod.block, max(32 * MIB, parse_memory(pool))
         self.machine = self.pod.machine
         if not agent_runs:
             self.pod.stop_agent()
@@ -80,7 +88,9 @@ class RandomPod(RuleBasedStateMachine):
             yield
         except CudaError as error:
             assert error.code == OUT_OF_MEMORY
-            assert self.machine.held() + size > QUOTA
+            # The ledger rounds each process up to a whole MiB.
+            rounding = (self.block < MIB) * len(self.machine.pids()) * MIB
+            assert self.machine.held() + size + rounding > QUOTA
 
     @rule(by_fork=some.booleans())
     @only_if(lambda self: len(self.processes) < 6)
@@ -108,7 +118,8 @@ class RandomPod(RuleBasedStateMachine):
     def allocate_in_any_way(self, pick, name, size):
         process, thread = self.pick(pick)
         from_pool = "async" in name.partition(",")[0] or "pool" in name
-        with self.refused_only_if_short_of(size + from_pool * POOL_STEP):
+        size += -size % self.block
+        with self.refused_only_if_short_of(size + from_pool * self.pool_step):
             process.frees.append(ALLOCATORS[name](thread, size))
 
     @rule(orders=some.lists(some.tuples(picks, any_sizes), min_size=2, max_size=12))
@@ -124,7 +135,9 @@ class RandomPod(RuleBasedStateMachine):
             if not result:
                 process.frees.append(functools.partial(thread.cuMemFree_v2, number(address)))
         # A small allocation may open a block, and be taken back.
-        assert self.machine.peak() <= QUOTA + sum(2 * MIB for *_, size in orders if size <= MIB)
+        assert self.machine.peak() <= QUOTA + sum(
+            self.block for *_, size in orders if size < self.block
+        )
 
     @rule(pick=picks, which=picks)
     @only_if(running)
@@ -146,7 +159,7 @@ class RandomPod(RuleBasedStateMachine):
         thread = self.pick(pick)[1]
         with self.refused_only_if_short_of(CONTEXT):
             context = thread.cuCtxCreate_v2(OUT, 0, 0)
-            with self.refused_only_if_short_of(size + 2 * MIB):
+            with self.refused_only_if_short_of(size + self.block):
                 thread.alloc(size)
             self.books_are_exact()
             thread.cuCtxDestroy_v2(context)
@@ -164,7 +177,7 @@ class RandomPod(RuleBasedStateMachine):
     @only_if(running)
     def interrupt_an_allocation(self, pick, size, after, kill):
         process, thread = self.pick(pick)
-        if self.machine.held() + size > QUOTA:
+        if self.machine.held() + size + 8 * MIB > QUOTA:
             return
         with self.machine.paused("cuMemAlloc", after=after or not kill):
             thread.send("cuMemAlloc_v2", OUT, size)
@@ -191,6 +204,7 @@ class RandomPod(RuleBasedStateMachine):
     @invariant()
     def books_are_exact(self):
         assert self.machine.held() <= QUOTA
+        assert self.machine.peak() <= QUOTA + MOST_EXCESS
         self.pod.assert_room_is_exact(self.watcher)
 
 

@@ -90,3 +90,12 @@ def test_nvmls_errors_stand_and_ours_never_replace_its_answers(pod):
     late = pod.start()
     assert late.raw("nvmlDeviceGetMemoryInfo", nvml_device(late), bytes(24))[0] == 0
     assert listed(late, "nvmlDeviceGetComputeRunningProcesses_v3") == {process.pid: CONTEXT}
+
+
+def test_a_card_with_unified_memory_is_listed_with_cudas_size_and_capped(make_pod):
+    pod = make_pod(spec=",memory=unified")
+    assert [device.total for device in pod.node.devices] == [16 * GIB - 256 * MIB] * 2
+    process = pod.process()
+    assert process.fill(2 * MIB) == ROOM
+    assert pod.node.nvml.used(pod.node.devices[0].uuid) == pod.machine.peak() == QUOTA
+    assert process.raw("nvmlDeviceGetMemoryInfo", nvml_device(process), bytes(24))[0] == 3

@@ -106,3 +106,63 @@ def test_memory_released_while_an_array_maps_it_is_charged_until_the_array_goes(
     pod.assert_room_is_exact(watcher)
     process.cuArrayDestroy(array)
     pod.assert_room_is_exact(watcher)
+
+
+def export(process):
+    handle = create_memory(process, SIZE, handles=FILE_DESCRIPTOR)
+    return process.cuMemExportToShareableHandle(OUT, handle, FILE_DESCRIPTOR, 0)
+
+
+@pytest.mark.parametrize("with_agent", [True, False])
+@pytest.mark.parametrize("imports", ["at once", "after the maker's exit", "never"])
+def test_memory_that_outlives_its_makers_is_held_to_the_quota(make_pod, imports, with_agent):
+    pod = make_pod(context=100 * MIB)
+    if not with_agent:
+        pod.stop_agent()
+    sibling, kept = pod.process(), []
+    with refused():
+        while True:
+            worker = pod.process()
+            descriptor = sibling.take_descriptor(worker, export(worker))
+            if imports != "at once":
+                worker.kill()
+            if imports == "never":
+                kept.append(("close", descriptor))
+                continue
+            handle = sibling.cuMemImportFromShareableHandle(OUT, descriptor, FILE_DESCRIPTOR)
+            kept.append(("cuMemRelease", handle))
+            sibling.raw("close", descriptor)
+            worker.kill()
+    assert len(kept) == 8
+    for call in kept:
+        pod.assert_room_is_exact(sibling)
+        assert sibling.raw(*call) == (0,)
+    assert pod.machine.holdings().vmm == 0
+    pod.assert_room_is_exact(sibling)
+    assert pod.machine.peak() == QUOTA
+
+
+def test_memory_with_several_holders_is_charged_once_until_the_last_has_gone(make_pod):
+    pod = make_pod(context=100 * MIB)
+    watcher, maker, *importers = (pod.process() for _ in range(4))
+    descriptor = export(maker)
+    for each in importers:
+        own = each.take_descriptor(maker, descriptor)
+        handle = each.cuMemImportFromShareableHandle(OUT, own, FILE_DESCRIPTOR)
+        map_memory(each, handle, size=SIZE)
+        each.cuMemRelease(handle)
+        each.raw("close", own)
+    for holder in (maker, *importers):
+        assert pod.machine.holdings().vmm == SIZE
+        pod.assert_room_is_exact(holder)
+        pod.assert_room_is_exact(watcher)
+        holder.kill()
+    assert watcher.fill(2 * MIB) == QUOTA - 100 * MIB
+
+
+def test_exports_beyond_the_ledgers_room_for_them_stay_with_their_maker(pod, process):
+    for _ in range(300):
+        handle = create_memory(process, 2 * MIB, handles=FILE_DESCRIPTOR)
+        process.cuMemExportToShareableHandle(OUT, handle, FILE_DESCRIPTOR, 0)
+        process.cuMemRelease(handle)
+    pod.assert_room_is_exact(process)

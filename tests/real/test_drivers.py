@@ -53,3 +53,31 @@ def test_cudart_is_handed_the_drivers_answer_or_its_hook(driver, version):
     assert reached >= {"cuMemAlloc_v2", "cuMemAllocAsync_ptsz", "cuDevicePrimaryCtxReset"}
     given = {line.split(" ")[-1] for line in own}
     assert not {symbol for symbol in given if base_name(symbol) in HOOKED_BASES} - HOOKS
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_three_versions_in_one_process_are_each_hooked(fetched, order):
+    lookups.check_copies([*map(downloads.libcuda, downloads.DRIVERS)][::order])
+
+
+def test_a_driver_that_was_closed_makes_way_for_another(fetched):
+    words = []
+    for version in downloads.DRIVERS * 2:
+        words += ["open", downloads.libcuda(version), "in", "cuMemAlloc_v2", "ask-driver", "close"]
+    own, ours = (HERE.run(HERE.program("host"), *words, preload=each) for each in ([], [LIBRARY]))
+    assert ours[1::2] == own[1::2]
+    assert all(LIBRARY.name in line for line in ours[::2])
+
+
+def test_a_plugin_that_asks_for_the_next_definition_gets_our_hook(driver):
+    words = [
+        "open",
+        driver,
+        "open",
+        HERE.neighbour("plugin"),
+        "ask",
+        "plugin_next",
+        "cuMemAlloc_v2",
+    ]
+    (answer,) = HERE.run(HERE.program("host"), *words, preload=[LIBRARY])
+    assert answer.endswith(f"{LIBRARY.name} cuMemAlloc_v2")

@@ -35,8 +35,9 @@ static void read_answer(const char *input, size_t length) {
     assert(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
     assert(write(ends[1], input, length) == (ssize_t)length);
     shutdown(ends[1], SHUT_WR);
-    printf("%" PRIu64, exchange(ends[0], "GPU-a"));
-    close(ends[0]);
+    uint64_t used;
+    assert(agent_await(&(struct question){ends[0], status_of(ends[0]).st_ino}, 0, &used));
+    printf("%" PRIu64, used);
     close(ends[1]);
 }
 
@@ -54,7 +55,7 @@ static void use_ledger(int file) {
 static void read_ledger(const char *input, size_t length) {
     int processes = create("ledger"), file = create("ledger");
     assert(!gpufence_ledger_format(file));
-    assert(ledger_lock_slot(processes, 0) && ledger_lock_slot(processes, 1));
+    assert(lock_byte(processes, 0, F_WRLCK) && lock_byte(processes, 1, F_WRLCK));
     struct __attribute__((packed)) {
         uint16_t place;
         uint64_t value;

@@ -146,7 +146,9 @@ def test_any_ledger_is_refused_or_read_as_its_living_processes_wrote_it(in_c, wo
         living = range(min(2, words.get(SLOTS_USED, 0)))
         balances = [words.get(BALANCES + slot, 0) % 2**24 for slot in living]
         held, overhead, processes = map(int, read)
-        assert (held, processes) == (sum(balances) * MIB, sum(map(bool, balances)))
+        is_export = [words.get(OVERHEAD, 0) >> (32 * slot + 31) & 1 for slot in living]
+        own = [balance for balance, export in zip(balances, is_export, strict=True) if not export]
+        assert (held, processes) == (sum(balances) * MIB, sum(map(bool, own)))
         assert overhead <= held
 
 

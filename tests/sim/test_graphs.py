@@ -57,7 +57,7 @@ def test_capture_makes_nodes_and_memory_comes_at_upload(machine):
     executable = cuda.cuGraphInstantiate(graph, 0)
     with fails("NOT_SUPPORTED"):
         cuda.cuGraphInstantiate(graph, 0)
-    assert machine.held() == CONTEXT
+    assert machine.held() == CONTEXT + 2 * MIB  # The executable itself.
     cuda.cuGraphUpload(executable, 0)
     assert machine.holdings().graph == GIB
 
@@ -76,7 +76,7 @@ def test_graphs_share_a_store_that_only_a_trim_shrinks(machine):
     with fails("OUT_OF_MEMORY"):
         cuda.cuGraphLaunch(cuda.cuGraphInstantiate(scratch_graph(4 * GIB), 0), 0)
     cuda.cuDeviceGraphMemTrim(0)
-    assert machine.held() == CONTEXT
+    assert machine.held() == CONTEXT + 2 * MIB  # The executable itself.
 
 
 @as_client
@@ -214,6 +214,17 @@ def test_a_captured_kernel_grows_the_stack_when_a_clone_of_its_graph_runs(machin
     executable = cuda.cuGraphInstantiate(cuda.cuGraphClone(parent), 0)
     cuda.cuGraphDestroy(graph)
     cuda.cuGraphDestroy(parent)
-    assert machine.held() == CONTEXT
+    assert machine.held() == CONTEXT + 2 * MIB  # The executable itself.
     cuda.cuGraphLaunch(executable, 0)
     assert machine.holdings().growth == 64 * MIB
+
+
+@as_client
+def test_executables_take_10_ki_for_each_node_in_whole_blocks(machine):
+    pointer = cuda.cuMemAlloc(MIB)
+    graph, _ = captured(lambda on: [cuda.cuMemsetD8Async(pointer, 0, 1, on) for _ in range(256)])
+    executables = [cuda.cuGraphInstantiate(graph, 0) for _ in range(3)]
+    for left in (8, 6, 4):
+        assert machine.holdings().module == left * MIB
+        cuda.cuGraphExecDestroy(executables.pop())
+    assert machine.holdings().module == 0

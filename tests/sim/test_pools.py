@@ -16,7 +16,7 @@ def test_a_pool_grows_in_steps_and_keeps_memory_until_any_synchronisation(machin
     event = cuda.cuEventCreate(0)
     for synchronise in (
         lambda: cuda.cuStreamSynchronize(0),
-        lambda: cuda.cuEventSynchronize(event),
+        lambda: (cuda.cuEventRecord(event, 0), cuda.cuEventSynchronize(event)),
         cuda.cuCtxSynchronize,
     ):
         cuda.cuMemFreeAsync(cuda.cuMemAllocAsync(33 * MIB, 0), 0)
@@ -59,6 +59,8 @@ def test_destruction_waits_for_the_last_allocation(machine):
     assert machine.holdings().pool == 32 * MIB
     assert int(cuda.cuDeviceGetMemPool(0)) == int(cuda.cuDeviceGetDefaultMemPool(0))
     cuda.cuMemFreeAsync(pointer, 0)
+    assert machine.holdings().pool == 32 * MIB
+    cuda.cuStreamSynchronize(0)
     assert machine.holdings().pool == 0
     with fails("INVALID_VALUE"):
         cuda.cuMemPoolDestroy(cuda.cuDeviceGetDefaultMemPool(0))
@@ -93,3 +95,34 @@ def test_an_imported_pool_pointer_is_free_of_charge(machine):
     assert machine.held() == CONTEXT + GIB
     cuda.cuMemFree(pointer)
     assert machine.held() == CONTEXT + GIB
+
+
+@as_client
+def test_a_pending_free_serves_only_its_own_stream_and_those_that_wait_for_it(machine):
+    first, second, third = (cuda.cuStreamCreate(1) for _ in range(3))
+    for stream, size in ((first, 64), (first, 64), (second, 128)):
+        cuda.cuMemFreeAsync(cuda.cuMemAllocAsync(64 * MIB, stream), stream)
+        assert machine.holdings().pool == size * MIB
+    cuda.cuEventRecord(event := cuda.cuEventCreate(0), second)
+    cuda.cuStreamWaitEvent(third, event, 0)
+    cuda.cuMemAllocAsync(64 * MIB, third)
+    cuda.cuStreamSynchronize(third)
+    cuda.cuMemPoolTrimTo(cuda.cuDeviceGetDefaultMemPool(0), 0)
+    assert machine.holdings().pool == 128 * MIB
+    cuda.cuCtxRecordEvent(cuda.cuCtxGetCurrent(), event)
+    cuda.cuEventSynchronize(event)
+    assert machine.holdings().pool == 64 * MIB
+
+
+@as_client(spec="1x4Gi")
+def test_on_a_full_gpu_a_stream_waits_for_anothers_free(machine):
+    for stream in (cuda.cuStreamCreate(1), cuda.cuStreamCreate(1)):
+        cuda.cuMemFreeAsync(cuda.cuMemAllocAsync(3 * GIB, stream), stream)
+    assert machine.holdings().pool == 3 * GIB
+
+
+@as_client(spec="1x4Gi,block=8Mi,pitch=4096,pool=2Mi")
+def test_a_machine_may_have_other_blocks_pitches_and_steps(machine):
+    cuda.cuMemAllocAsync(3 * MIB, 0)
+    _, pitch = cuda.cuMemAllocPitch(1, 1, 4)
+    assert (machine.holdings().pool, machine.holdings().linear, pitch) == (4 * MIB, 8 * MIB, 4096)

@@ -1,8 +1,10 @@
 /* Uses the loader as its arguments say, and prints each answer:
  *
  *   open PATH | open-global PATH   later lookups `in` it use that handle
+ *   close | init                   dlclose that handle, or call its cuInit
  *   default NAME | next NAME | self NAME | in NAME
  *   ask FUNCTION NAME              FUNCTION, from the last library opened or a preloaded one, looks
+ *   ask-driver                     what the last library's cuGetProcAddress gives
  *   census                         threads, signal handlers and descriptors
  */
 #include "where.h"
@@ -29,6 +31,18 @@ static void census(void) {
             printf("descriptor %d\n", descriptor);
 }
 
+/* Prints the path of the file whose own cuInit comes from its cuGetProcAddress, and whether that
+ * agrees with dlsym about a hooked function. */
+static void ask_driver(void *handle) {
+    int (*look_up)(const char *, void **, int, long, int *) = dlsym(handle, "cuGetProcAddress_v2");
+    void *start = NULL, *allocate = NULL;
+    Dl_info place = {0};
+    look_up("cuInit", &start, 2000, 0, NULL);
+    look_up("cuMemAlloc", &allocate, 3020, 0, NULL);
+    dladdr(start, &place);
+    printf("%s %d\n", place.dli_fname, allocate == dlsym(handle, "cuMemAlloc_v2"));
+}
+
 int main(int count, char **words) {
     void *handle = RTLD_DEFAULT, *self = dlopen(NULL, RTLD_LAZY);
     for (char **word = words + 1; word < words + count; word++) {
@@ -38,6 +52,12 @@ int main(int count, char **words) {
         } else if (!strncmp(verb, "open", 4)) {
             if (!(handle = dlopen(*++word, RTLD_NOW | (verb[4] ? RTLD_GLOBAL : RTLD_LOCAL))))
                 return fprintf(stderr, "%s\n", dlerror()), 1;
+        } else if (!strcmp(verb, "close")) {
+            dlclose(handle);
+        } else if (!strcmp(verb, "init")) {
+            ((int (*)(unsigned))dlsym(handle, "cuInit"))(0);
+        } else if (!strcmp(verb, "ask-driver")) {
+            ask_driver(handle);
         } else if (!strcmp(verb, "ask")) {
             void *(*ask)(const char *) = dlsym(handle, *++word);
             const char *name = *++word;

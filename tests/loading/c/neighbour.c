@@ -1,5 +1,6 @@
 /* Another library in the process, preloaded or a plugin. It is built under several names. */
 #include <dlfcn.h>
+#include <stdio.h>
 
 #define JOIN_NOW(a, b) a##b
 #define JOIN(a, b) JOIN_NOW(a, b)
@@ -28,6 +29,15 @@ int cuWrapped(void) {
 #ifdef WRAPS_THE_DRIVER
 int cuMemFree_v2(void) {
     return 3;
+}
+#endif
+
+/* As a profiler does: it leaves a mark, and calls on. */
+#ifdef COUNTS_ALLOCATIONS
+int cuMemAlloc_v2(void *address, size_t bytes) {
+    int (*next)(void *, size_t) = dlsym(RTLD_NEXT, "cuMemAlloc_v2");
+    putchar('.');
+    return next(address, bytes);
 }
 #endif
 

@@ -1,7 +1,7 @@
 /* The loader's own dlsym, which ours hides. */
 #pragma once
 
-#include "base.h"
+#include "../base.h"
 
 #ifdef __aarch64__
 #define FIRST_GLIBC "GLIBC_2.17"

@@ -1,7 +1,7 @@
 /* A program that links to the driver binds to our exports first. These cover the two other ways to
  * a function: dlsym and cuGetProcAddress. Both ask first, then swap the answer if it is hooked, so
  * the choice of ABI version and every error stay the driver's own. */
-#include "driver.h"
+#include "copies.h"
 #include "loader.h"
 
 #include <dlfcn.h>
@@ -19,40 +19,47 @@ HOT bool may_be_the_drivers(const char *name) {
     return name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l';
 }
 
-static bool is_ours(void *function) {
-    Dl_info theirs, ours;
-    return dladdr(function, &theirs) && dladdr((void *)dlsym, &ours) &&
-           theirs.dli_fbase == ours.dli_fbase;
-}
-
-/* Our export must not pass for a driver that is not there. */
-static bool answer_without_driver(void *handle, const char *name, void **answer) {
-    /* Asked from here, RTLD_DEFAULT would search this file first, as it is linked symbolically. */
-    *answer = loader_dlsym()(handle == RTLD_DEFAULT ? dlopen(NULL, RTLD_LAZY) : handle, name);
-    if (is_ours(*answer) && !(*answer = loader_dlsym()(RTLD_NEXT, name)))
-        /* On an old glibc that failure leaves nothing for dlerror. This one does. */
-        loader_dlsym()(dlopen("libc.so.6", RTLD_LAZY), name);
-    /* What comes next after us may be the caller itself, which would then call itself for ever. */
-    return handle != RTLD_NEXT || !*answer;
+/* What a lookup that came to our own export would have found without us. */
+static void *look_behind_export(void *handle, const char *name, void *export) {
+    void *next = loader_dlsym()(RTLD_NEXT, name);
+    if (next)
+        return next;
+    /* The driver may be in the scope of the plugin that asks, which only the loader knows. */
+    if (driver_has(name))
+        return export;
+    /* On an old glibc that failure leaves nothing for dlerror. This one does. */
+    return handle == RTLD_NEXT ? NULL : loader_dlsym()(dlopen("libc.so.6", RTLD_LAZY), name);
 }
 
 /* True if `*answer` stands; false if the loader should answer as it would without us. */
-static COLD bool answer_for_driver(void *handle, const char *name, void **answer) {
-    bool found;
-    if (!driver_is_hooked(name, &found))
+static COLD bool answer_for_driver(void *handle, const char *name, const void *return_address,
+                                   void **answer) {
+    if (!is_hooked(name))
         return false;
-    if (!found)
-        return answer_without_driver(handle, name, answer);
-    if (handle == RTLD_DEFAULT || handle == RTLD_NEXT)
+    struct object caller = object_at(return_address);
+    if (is_driver(&caller)) /* one that loads another has been called through our hooks already */
         return false;
-    *answer = driver_swap(loader_dlsym()(handle, name));
+
+    /* Asked from here, RTLD_NEXT would start after this file, and RTLD_DEFAULT with it. */
+    void *found =
+        handle == RTLD_NEXT
+            ? definition_after(&caller, name)
+            : loader_dlsym()(handle == RTLD_DEFAULT ? dlopen(NULL, RTLD_LAZY) : handle, name);
+    struct object owner = object_at(found);
+    if (object_is_ours(&owner))
+        found = look_behind_export(handle, name, found);
+    else if (handle == RTLD_NEXT && !(found && driver_has(name)))
+        return false;
+    if (found)
+        dlerror(); /* our failures are not the program's */
+    *answer = found ? copies_admit(found, name) : NULL;
     return true;
 }
 
 static __attribute__((noinline)) void *look_up_driver_name(void *handle, const char *name) {
     {
         void *answer;
-        if (answer_for_driver(handle, name, &answer))
+        if (answer_for_driver(handle, name, __builtin_return_address(0), &answer))
             return answer;
     }
     TAIL_CALL return loader_dlsym()(handle, name);
@@ -73,7 +80,7 @@ __asm__(".symver first_dlsym, dlsym@" FIRST_GLIBC ", remove");
 
 static CUresult swap(CUresult result, void **function) {
     if (result == CUDA_SUCCESS && function && *function)
-        *function = driver_swap(*function);
+        *function = copies_swap(*function);
     return result;
 }
 
