@@ -1,10 +1,14 @@
 """What the library takes for granted about the driver's sizes, measured without the library."""
 
+import fcntl
+import os
+import struct
 from ctypes import byref, c_uint64
+from pathlib import Path
 
 from gpufence.core.quantity import MIB
 from gpufence.local.selftest import allocators, driver
-from gpufence.local.selftest.check import Checks, Trial, mib
+from gpufence.local.selftest.check import Checks, NotRunError, Trial, mib
 from gpufence.local.selftest.driver import DEVICE, cuda, enter_context
 
 checks = Checks(held=False)
@@ -57,6 +61,7 @@ def blocks(trial: Trial) -> None:
 
     granularity = cuda.get("cuMemGetAllocationGranularity", byref(driver.on_device()), 0)
     trial.note(vmm_granularity_bytes=granularity)
+    trial.expect_size("the granularity that the driver states", granularity, BLOCK, 0)
 
 
 @checks.add("pitch")
@@ -85,6 +90,41 @@ def pool_growth(trial: Trial) -> None:
         trial.expect_size(f"a pool with {mib(size)}", reserved, _rounded(size, POOL_STEP), 0)
         trial.expect_size(f"NVML's figure for a pool with {mib(size)}", taken, reserved, CLOSE)
         trial.expect_size("an idle pool after a sync", kept, 0, 0)
+
+
+@checks.add("pending-frees")
+def pending_frees(trial: Trial) -> None:
+    """Once the host has waited for a context's event, any stream reuses what another has freed."""
+    enter_context()
+    size, pool = 256 * MIB, cuda.get("cuDeviceGetDefaultMemPool", DEVICE)
+    if not hasattr(cuda.loaded, "cuCtxRecordEvent"):
+        raise NotRunError("needs a driver with CUDA 12.5")
+    cuda.cuMemPoolSetAttribute(pool, driver.POOL_RELEASE_THRESHOLD, byref(c_uint64(2**64 - 1)))
+    busy, first = cuda.get("cuMemAlloc_v2", size), driver.new_stream()
+    address = cuda.get("cuMemAllocAsync", size, first)
+    for _ in range(200):
+        cuda.cuMemsetD8Async(busy, 0, size, first)
+    cuda.cuMemFreeAsync(address, first)
+    event = cuda.get("cuEventCreate", 0)
+    cuda.cuCtxRecordEvent(cuda.get("cuCtxGetCurrent"), event)
+    cuda.cuEventSynchronize(event)
+    cuda.get("cuMemAllocAsync", size, driver.new_stream())
+    reserved = cuda.attribute("cuMemPoolGetAttribute", pool, driver.POOL_RESERVED)
+    trial.note(reserved_bytes=reserved)
+    trial.expect_size("a pool that two streams have used in turn", reserved, size, 0)
+
+
+@checks.add("export-tag")
+def export_tag(trial: Trial) -> None:
+    """A descriptor of exported memory can carry a lock, which the kernel lists."""
+    enter_context()
+    handle = cuda.get("cuMemCreate", BLOCK, byref(driver.on_device(driver.POSIX_DESCRIPTOR)), 0)
+    descriptor = cuda.get("cuMemExportToShareableHandle", handle, driver.POSIX_DESCRIPTOR, 0)
+    trial.note(file=str(Path(f"/proc/self/fd/{descriptor}").readlink()))
+    tag = 2**62 + os.getpid()
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_RDLCK, 0, tag, 1, 0))
+    for listing in (f"/proc/self/fdinfo/{descriptor}", "/proc/locks"):
+        trial.expect(f" {tag}\n" in Path(listing).read_text(), f"{listing} lacks the lock")
 
 
 @checks.add("array-twin")
