@@ -2,6 +2,7 @@ import asyncio
 
 import grpc
 import pytest
+from prometheus_client import REGISTRY
 
 from gpufence.agent.admission.edits import ContainerEdits
 from gpufence.agent.admission.kubelet import plugin, standby
@@ -98,3 +99,20 @@ async def test_a_standby_with_no_agent_fails_one_pod_and_then_offers_nothing(
     await eventually(
         lambda: not is_listening(kubelet.folder / "device-plugins" / plugin.SOCKET_NAME)
     )
+
+
+async def test_the_agent_counts_the_standbys_registrations_from_before_and_after_it_starts(
+    kubelet, start_plugin, in_background
+):
+    def counted():
+        return REGISTRY.get_sample_value("gpufence_agent_registrations_total")
+
+    before = counted()
+    in_background(standby.run_standby(kubelet.folder))
+    await eventually(lambda: kubelet.device_lists)
+    assert counted() == before  # Both are in one process here, and the standby counts nothing.
+    in_background(standby.serve_standby(kubelet.folder, granting))
+    await eventually(lambda: counted() == before + 1)
+    await kubelet.stop()
+    await kubelet.start()
+    await eventually(lambda: counted() == before + 2)

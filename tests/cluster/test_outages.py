@@ -156,6 +156,7 @@ def test_a_pod_outlives_a_kubelet_that_comes_back_with_no_agent(team, installati
     team.await_output(team.create(pod("later", "1Gi")))
     assert team.api.get(created)["status"]["phase"] == "Running"
     assert list(team.held(created).values()) == [1024]
+    installation.await_agent_metric("gpufence_agent_registrations_total 1.0")
     team.api.delete(agent)  # So that later tests find the usual state.
     wait_for(lambda: not team.api.exists(agent), "the agent to go")
     installation.await_ready()

@@ -36,18 +36,22 @@ _DRAIN_SECONDS = 20
 # A pod fails if the plugin leaves just after it was bound, or between two of its containers.
 _QUIET_SECONDS = 1
 
-_REGISTRATIONS = Counter("gpufence_agent_registrations", "Registrations with the kubelet.")
+REGISTRATIONS = Counter("gpufence_agent_registrations", "Registrations with the kubelet.")
 
 Context = grpc.aio.ServicerContext[Any, Any]
 Allocate = Callable[[], Awaitable[api.ContainerAllocateResponse]]
 
 
 class DevicePlugin:
-    def __init__(self, kubelet_dir: Path, allocate: Allocate) -> None:
+    def __init__(
+        self, kubelet_dir: Path, allocate: Allocate, count: Callable[[], object] = REGISTRATIONS.inc
+    ) -> None:
+        """`count` is called at each registration."""
         self.registered = asyncio.Event()
         self._kubelet = kubelet_dir / "device-plugins/kubelet.sock"
         self._socket = self._kubelet.with_name(SOCKET_NAME)
         self._allocate = allocate
+        self._count = count
 
     async def run(self) -> None:
         """Serve one kubelet after another. When cancelled, finish the pod being admitted."""
@@ -85,7 +89,7 @@ class DevicePlugin:
                 await self._register()
                 await session.watched.wait()
             self.registered.set()
-            _REGISTRATIONS.inc()
+            self._count()
             log.info("registered with the kubelet")
             await session.lost.wait()
             log.warning("lost the kubelet")

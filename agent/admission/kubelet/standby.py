@@ -4,10 +4,12 @@ A restarted kubelet kills each pod that has a finished or waiting container with
 plugin is registered at the moment when the API server first answers it. Until then it restarts no
 container either, so an agent that dies in that time cannot come back by itself.
 
-The standby decides nothing. It hands each pod on to the agent, which may be starting.
+The standby decides nothing. It hands each pod on to the agent, which may be starting. It has no
+metrics of its own, so it also tells the agent of each registration.
 """
 
 import asyncio
+import contextlib
 import zlib
 from pathlib import Path
 
@@ -15,8 +17,9 @@ import grpc
 
 from gpufence.agent.admission.kubelet import device_plugin_pb2 as api
 from gpufence.agent.admission.kubelet import device_plugin_pb2_grpc as services
-from gpufence.agent.admission.kubelet.plugin import Allocate, DevicePlugin, Session
+from gpufence.agent.admission.kubelet.plugin import REGISTRATIONS, Allocate, DevicePlugin, Session
 from gpufence.core.errors import UnavailableError
+from gpufence.service.lifecycle import run_together
 
 # Enough for an agent that is starting. Meanwhile the kubelet neither admits nor restarts anything.
 AGENT_SECONDS = 10
@@ -24,7 +27,7 @@ _OPTIONS = (("grpc.max_reconnect_backoff_ms", 200), ("grpc.initial_reconnect_bac
 
 
 async def run_standby(kubelet_dir: Path) -> None:
-    has_failed_a_pod = asyncio.Event()
+    has_failed_a_pod, untold = asyncio.Event(), asyncio.Semaphore(0)
 
     def channel() -> grpc.aio.Channel:
         return grpc.aio.insecure_channel(_address(kubelet_dir), _OPTIONS)
@@ -42,20 +45,39 @@ async def run_standby(kubelet_dir: Path) -> None:
             raise UnavailableError(str(error.details()).removeprefix("gpufence: ")) from None
         return reply.container_responses[0]
 
-    while True:
-        async with asyncio.TaskGroup() as group:
-            serving = group.create_task(DevicePlugin(kubelet_dir, ask_agent).run())
-            await has_failed_a_pod.wait()
-            serving.cancel()  # The node then offers no shares, so no more pods are sent here.
-        has_failed_a_pod.clear()
-        async with channel() as to_agent:
-            await to_agent.channel_ready()
+    async def tell_of_registrations() -> None:
+        while True:
+            await untold.acquire()
+            with contextlib.suppress(grpc.aio.AioRpcError):  # Its count has ended with it.
+                async with channel() as to_agent:
+                    register = services.RegistrationStub(to_agent).Register
+                    await register(api.RegisterRequest(), wait_for_ready=True)
+
+    async def serve_kubelets() -> None:
+        plugin = DevicePlugin(kubelet_dir, ask_agent, untold.release)
+        while True:
+            async with asyncio.TaskGroup() as group:
+                serving = group.create_task(plugin.run())
+                await has_failed_a_pod.wait()
+                serving.cancel()  # The node then offers no shares, so no more pods are sent here.
+            has_failed_a_pod.clear()
+            async with channel() as to_agent:
+                await to_agent.channel_ready()
+
+    await run_together(serve_kubelets(), tell_of_registrations())
+
+
+class _Registrations(services.RegistrationServicer):
+    async def Register(self, request: api.RegisterRequest, context: object) -> api.Empty:
+        REGISTRATIONS.inc()
+        return api.Empty()
 
 
 async def serve_standby(kubelet_dir: Path, allocate: Allocate) -> None:
     """The agent's end. When cancelled, it finishes the pod that is being admitted."""
     session, server = Session(allocate), grpc.aio.server()
     services.add_DevicePluginServicer_to_server(session, server)
+    services.add_RegistrationServicer_to_server(_Registrations(), server)
     server.add_insecure_port(_address(kubelet_dir))
     await server.start()
     try:
