@@ -48,12 +48,7 @@ def test_the_machines_own_disk_is_never_filled(tmp_path):
 
 
 def test_each_guard_can_be_taken_out(tmp_path):
-    unguarded = {
-        Promise.WORK,
-        Promise.HARMLESS,
-        Promise.ADVICE,
-    }  # No line of the image keeps these.
-    assert {guard.keeps for guard in GUARDS.values()} == set(Promise) - unguarded
+    assert {guard.keeps for guard in GUARDS.values()} == set(Promise) - {Promise.WORK}
     for guard in GUARDS.values():
         source, copy = (ROOT / guard.file).read_text(), tmp_path / guard.file
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -52,6 +52,22 @@ GUARDS = {
         Promise.TEAM_QUOTA,
         ("race-for-quota",),
     ),
+    # The library's file is never written to while programs have it mapped.
+    "mapped-library": Guard(
+        "agent/quota/store.py",
+        "ensure_file(self._state_dir / name, contents)",
+        "(self._state_dir / name).write_bytes(contents)",
+        Promise.HARMLESS,
+        ("kill-webhook",),
+    ),
+    # Each day keeps the most that a pod held on one GPU, on which the advice rests.
+    "daily-peak": Guard(
+        "core/counting.py",
+        "gpu_peak=max((gpu.peak for gpu in pod.gpus), default=0)",
+        "gpu_peak=1 << 20",
+        Promise.ADVICE,
+        ("kill-webhook",),
+    ),
     # The agent registers as soon as a restarted kubelet listens.
     "quick-registration": Guard(
         "agent/admission/kubelet/plugin.py",
