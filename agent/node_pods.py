@@ -1,8 +1,9 @@
 """The node's unfinished pods, each read once for everything that the agent wants to know of it."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gpufence.agent.pods import (
@@ -41,6 +42,7 @@ class NodePod:
     grace_seconds: int
     restarts: int
     priority: int
+    seen: float = field(default_factory=time.monotonic, compare=False)  # When it was read.
 
     @property
     def requested(self) -> int:

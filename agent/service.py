@@ -79,7 +79,8 @@ async def run_agent(client: Client, settings: Settings) -> None:
         events.post(about, reasons.NO_DRIVER_LIMIT, message)
 
     limits = DriverLimits(hardware, reconciler, warn_of_no_limit)
-    lender = Lender(hardware, node_pods, Namespaces(client), reconciler, settings.rules)
+    namespaces = Namespaces(client)
+    lender = Lender(hardware, node_pods, namespaces, reconciler, settings.rules)
     recaller = Recaller(client, events, hardware, node_pods, reconciler, lender, settings.rules)
     sockets.answerers.update(recaller.answerers)
     observer = Observer(
@@ -99,7 +100,18 @@ async def run_agent(client: Client, settings: Settings) -> None:
     REGISTRY.register(UsageMetrics(node, observer, hardware, node_pods))
 
     audit = settings.rules.audit
-    host = Host(client, events, node, kubelet_dir, hardware, node_pods, reconciler, our_node, audit)
+    host = Host(
+        client,
+        events,
+        node,
+        kubelet_dir,
+        hardware,
+        node_pods,
+        namespaces,
+        reconciler,
+        our_node,
+        audit,
+    )
     uses_dra, ours = settings.backend is KubeletProtocol.DRA, GpufenceBackend(host, granter)
     backends = NvidiaBackend(host, granter.extras), DraBackend(host, ours) if uses_dra else ours
     offer = Offer(host, backends)

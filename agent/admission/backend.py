@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from gpufence.agent.admission.edits import ContainerEdits
 from gpufence.agent.hardware.gpus import Hardware, Survey
+from gpufence.agent.namespaces import Namespaces
 from gpufence.agent.node_pods import NodePod, NodePods
 from gpufence.agent.pods import name_of, uid_of, unfinished_on
 from gpufence.agent.quota.reconciler import Reconciler
@@ -19,10 +20,9 @@ from gpufence.core.exclusion import exclude
 from gpufence.core.gpu import Gpu
 from gpufence.core.placement.bookings import Booking, Bookings
 from gpufence.core.placement.placer import Placer
-from gpufence.core.raw import annotations_of
 from gpufence.kube.client import Client
 from gpufence.kube.events import Events
-from gpufence.kube.resources import NAMESPACES, PODS, Object
+from gpufence.kube.resources import PODS, Object
 from gpufence.shim.quota import GpuQuota, Quota
 
 log = logging.getLogger(__name__)
@@ -71,6 +71,7 @@ class Host:
     kubelet_dir: Path
     hardware: Hardware
     node_pods: NodePods
+    namespaces: Namespaces
     reconciler: Reconciler
     our_node: Callable[[], Object | None]  # As last seen.
     audit: bool = False  # For every namespace.
@@ -86,8 +87,10 @@ class Host:
         await self.client.patch(PODS, name, namespace, changes=changes, subresource="status")
 
     async def set_quota(self, pod: Object, assignment: Assignment, gpus: Iterable[Gpu]) -> None:
-        namespace = await self.client.get(NAMESPACES, pod["metadata"]["namespace"])
-        audit = self.audit or annotations_of(namespace).get(names.MODE) == "audit"
+        # The mode must be no older than the pod. So one read serves a burst of pods.
+        seen = self.node_pods.read([pod])[uid_of(pod)].seen
+        namespace = await self.namespaces.read_after(pod["metadata"]["namespace"], seen)
+        audit = self.audit or namespace.audits
         estimates = {gpu.uuid: gpu.context_estimate for gpu in gpus}
         parts = (
             GpuQuota(it.uuid, it.request, estimates.get(it.uuid, 0)) for it in assignment.portions

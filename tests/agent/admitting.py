@@ -10,6 +10,7 @@ from gpufence.agent.admission.grants import Granter
 from gpufence.agent.admission.kubelet.allocate import allocate
 from gpufence.agent.admission.publishing import Publisher
 from gpufence.agent.hardware.driver import DriverRoot
+from gpufence.agent.namespaces import Namespaces
 from gpufence.agent.node_pods import NodePods
 from gpufence.agent.quota.reconciler import Reconciler
 from gpufence.agent.quota.sockets import Sockets
@@ -56,6 +57,7 @@ class AdmittingAgent:
             kubelet_dir,
             self.hardware,
             self.node_pods,
+            Namespaces(api),
             self.reconciler,
             lambda: copy.deepcopy(self.node),
         )

@@ -65,6 +65,25 @@ async def test_a_second_call_for_a_pod_changes_nothing(admit, assigned, agent):
     assert not folder_of(first).read_quota().audit
 
 
+async def test_one_read_of_the_mode_serves_a_burst_but_never_a_later_pod(admit, assigned, agent):
+    async def is_audited(pod):
+        return folder_of(await admit(pod)).read_quota().audit
+
+    agent.namespace["metadata"]["annotations"][names.MODE] = "audit"
+    agent.api.set_pods(*(burst := [assigned(name, 1) for name in "abc"]))
+    await agent.round()
+    with mock.patch.object(agent.api, "find", wraps=agent.api.find) as find:
+        assert [await is_audited(pod) for pod in burst] == [True] * 3
+    assert find.call_count == 1
+
+    del agent.namespace["metadata"]["annotations"][names.MODE]
+    agent.api.set_pods(watched := assigned("watched", 1))
+    await agent.round()
+    assert not await is_audited(watched)
+    agent.namespace["metadata"]["annotations"][names.MODE] = "audit"
+    assert await is_audited(assigned("not-yet-watched", 1))
+
+
 async def test_of_two_pods_given_the_same_memory_the_first_admitted_keeps_it(admit, assigned, api):
     api.set_pods(second := assigned("second", 10), first := assigned("first", 10))
     await admit(first)
