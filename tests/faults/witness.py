@@ -29,6 +29,7 @@ HEADROOM = 256  # The chart's default.
 _KILLED = 137
 _AFTER_A_POWER_CUT = "Unknown"
 _RESERVATIONS = re.compile(r"^gpufence_scheduler_reservations (\S+)$", re.M)
+_STATUS_SECONDS = 10
 
 
 class Witness:
@@ -107,7 +108,18 @@ class Witness:
                 pod.threads, pod.gpu_seconds = work.get(pod.uid, (0, 0))
                 pod.most_held = max(pod.most_held, sum(pod.held.values()))
                 pod.holding_since = pod.holding_since or (now if pod.held else 0)
-            self.judge(promises.ALWAYS)
+            broken = promises.first_broken(self.evidence, promises.ALWAYS)
+        if broken and broken.promise is promises.Promise.NOT_LOST:
+            self._look_for_a_crash()
+        if broken:
+            raise broken
+
+    def _look_for_a_crash(self) -> None:
+        """The driver loses a process some time before the kubelet says how it ended."""
+        deadline = time.monotonic() + _STATUS_SECONDS
+        while time.monotonic() < deadline:
+            self.judge({promises.programs_are_unharmed: promises.Promise.HARMLESS})
+            time.sleep(0.05)
 
     def look_at_history(self) -> None:
         with contextlib.suppress(*OUTAGE):
