@@ -182,3 +182,15 @@ def test_a_borrower_gets_from_its_request_up_to_its_limit(evidence, obtained, pr
     change("modest", shape=shapes.BORROWING, output=Counter([f"fill {obtained - 300}"]))(evidence)
     broken = promises.first_broken(evidence, promises.ALWAYS)
     assert (broken and broken.promise) == promise
+
+
+@pytest.mark.parametrize(
+    ("failed", "bound", "is_too_many"), [(10, 20, 0), (11, 20, 1), (21, 700, 0), (22, 700, 1)]
+)
+def test_few_pods_may_fail_admission(failed, bound, is_too_many):
+    evidence = Evidence({})
+    for number in range(bound):
+        failure = "Pod was rejected: Allocate failed" if number < failed else ""
+        pod = Pod(f"p{number}", shapes.MODEST, 2048, "w", node="node", failure=failure)
+        evidence.pods[pod.name] = pod
+    assert len([*promises.few_fail_admission(evidence)]) == is_too_many

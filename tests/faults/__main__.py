@@ -11,6 +11,7 @@ from tests.cluster.harness.team import Team
 from tests.faults.campaign import PATIENCE_SECONDS, FailedRunError, campaign
 from tests.faults.guards import GUARDS
 from tests.faults.plan import KINDS, Kind, plan
+from tests.faults.promises import AT_THE_END
 from tests.faults.summary import summary
 
 # Its library is another file, so an upgrade leaves running pods with one that the agent lacks.
@@ -75,6 +76,7 @@ def _run(installation: Installation, seed: int, order: list[Kind], patience: int
         try:
             with run.under_way():
                 run.strike(order)
+                run.rig.witness.judge(AT_THE_END)
         finally:
             LOGS.mkdir(parents=True, exist_ok=True)
             lines = (f"{line.pod} {line.text}\n" for line in run.rig.witness.service_lines)

@@ -69,6 +69,10 @@ class Pod:
         return hurried and self.shape.has_init_step
 
     @property
+    def failed_admission(self) -> bool:
+        return "rejected" in self.failure and not self.has_started
+
+    @property
     def has_started(self) -> bool:
         return bool(self.output)
 

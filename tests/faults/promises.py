@@ -16,6 +16,8 @@ from tests.faults.shapes import BEREFT, CONTEXT, COUNTED_CLASS, REFUSALS_IN_A_FI
 Check = Callable[[Evidence], Iterator[str]]
 
 ROUNDING_SECONDS = 5  # History counts whole seconds, from one sample to the next.
+MOST_FAILED_PERCENT = 3
+FAILED_BY_CHANCE = 10  # Pods. One fault can fail several, which is a large share of a short run.
 _CRASHES = {128 + each for each in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL)}
 
 
@@ -178,6 +180,13 @@ def services_stay_up(evidence: Evidence) -> Iterator[str]:
     yield from sorted(evidence.crashes)
 
 
+def few_fail_admission(evidence: Evidence) -> Iterator[str]:
+    bound = [pod for pod in evidence.pods.values() if pod.bound]
+    failed = sum(pod.failed_admission for pod in bound)
+    if failed > max(FAILED_BY_CHANCE, len(bound) * MOST_FAILED_PERCENT / 100):
+        yield f"{failed} of the {len(bound)} pods that reached a node failed admission"
+
+
 AT_EVERY_CHANGE: dict[Check, Promise] = {
     team_quota_holds: Promise.TEAM_QUOTA,
     assignments_fit: Promise.NOT_OVERBOOKED,
@@ -199,6 +208,7 @@ IN_A_LULL: dict[Check, Promise] = {
     running_time_is_counted: Promise.HISTORY,
 }
 OF_ADVICE: dict[Check, Promise] = {advice_covers_the_need: Promise.ADVICE}
+AT_THE_END: dict[Check, Promise] = {few_fail_admission: Promise.WORK}
 
 
 def _odd_lines(evidence: Evidence) -> Iterator[tuple[Pod, str, int]]:

@@ -29,12 +29,12 @@ def summary(run: Campaign) -> Iterator[str]:
             fates["ran"] += 1
         elif not pod.uid:
             fates["refused by the API server, or it was away"] += 1
-        elif "rejected" in pod.failure:
+        elif pod.failed_admission:
             fates[_FIGURES.sub("_", pod.failure)[:150]] += 1
         else:
             fates["deleted before they had started"] += 1
     yield from _table(fates)
-    failed = sum("rejected" in pod.failure and not pod.has_started for pod in pods)
+    failed = sum(pod.failed_admission for pod in pods)
     bound = sum(pod.bound for pod in pods)
     yield f"{failed} of the {bound} that reached a node failed admission: {failed / bound:.1%}."
     yield f"The last advice had a figure for {len(evidence.advice)} workloads."
