@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster.harness.images import ROOT
+from tests.faults.campaign import Campaign, FailedRunError
 from tests.faults.files import passing_files
 from tests.faults.guards import GUARDS
 from tests.faults.kinds.disk import fill_folder
@@ -34,6 +35,17 @@ def test_a_seed_fixes_the_order_and_every_kind_strikes_before_any_does_twice():
 def test_a_run_in_which_no_pod_starts_fails():
     with pytest.raises(BrokenPromiseError, match=r"work goes on\n.*1 pods to have started"):
         await_work(idle_rig(), 1)
+
+
+def test_a_broken_promise_that_is_reported_after_the_end_fails_the_run():
+    run = Campaign(idle_rig(), 1, print)
+
+    def report_late():
+        run.rig.stopping.wait()
+        raise BrokenPromiseError(Promise.NOT_LOST, [])
+
+    with pytest.raises(FailedRunError, match=Promise.NOT_LOST), run._failing_as_a_run():
+        run._start(report_late)
 
 
 def test_a_fault_that_leaves_no_sign_fails():

@@ -147,7 +147,8 @@ class Campaign:
             except StoppedError:
                 pass
             except Exception as error:
-                if not self.rig.stopping.is_set():
+                # The witness may report a lost container only after the run has ended.
+                if isinstance(error, BrokenPromiseError) or not self.rig.stopping.is_set():
                     self._failures.append(error)
                 self.rig.stopping.set()
 
