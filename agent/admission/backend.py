@@ -87,7 +87,7 @@ class Host:
         await self.client.patch(PODS, name, namespace, changes=changes, subresource="status")
 
     async def set_quota(self, pod: Object, assignment: Assignment, gpus: Iterable[Gpu]) -> None:
-        # The mode must be no older than the pod. So one read serves a burst of pods.
+        # Any read since the pod was seen is new enough, so one serves a whole burst of pods.
         seen = self.node_pods.read([pod])[uid_of(pod)].seen
         namespace = await self.namespaces.read_after(pod["metadata"]["namespace"], seen)
         audit = self.audit or namespace.audits

@@ -44,14 +44,16 @@ Allocate = Callable[[], Awaitable[api.ContainerAllocateResponse]]
 
 class DevicePlugin:
     def __init__(
-        self, kubelet_dir: Path, allocate: Allocate, count: Callable[[], object] = REGISTRATIONS.inc
+        self,
+        kubelet_dir: Path,
+        allocate: Allocate,
+        on_registered: Callable[[], object] = REGISTRATIONS.inc,
     ) -> None:
-        """`count` is called at each registration."""
         self.registered = asyncio.Event()
         self._kubelet = kubelet_dir / "device-plugins/kubelet.sock"
         self._socket = self._kubelet.with_name(SOCKET_NAME)
         self._allocate = allocate
-        self._count = count
+        self._on_registered = on_registered
 
     async def run(self) -> None:
         """Serve one kubelet after another. When cancelled, finish the pod being admitted."""
@@ -89,7 +91,7 @@ class DevicePlugin:
                 await self._register()
                 await session.watched.wait()
             self.registered.set()
-            self._count()
+            self._on_registered()
             log.info("registered with the kubelet")
             await session.lost.wait()
             log.warning("lost the kubelet")

@@ -27,7 +27,8 @@ _OPTIONS = (("grpc.max_reconnect_backoff_ms", 200), ("grpc.initial_reconnect_bac
 
 
 async def run_standby(kubelet_dir: Path) -> None:
-    has_failed_a_pod, untold = asyncio.Event(), asyncio.Semaphore(0)
+    has_failed_a_pod = asyncio.Event()
+    unreported = asyncio.Semaphore(0)  # Registrations that the agent has yet to hear of.
 
     def channel() -> grpc.aio.Channel:
         return grpc.aio.insecure_channel(_address(kubelet_dir), _OPTIONS)
@@ -47,14 +48,14 @@ async def run_standby(kubelet_dir: Path) -> None:
 
     async def tell_of_registrations() -> None:
         while True:
-            await untold.acquire()
-            with contextlib.suppress(grpc.aio.AioRpcError):  # Its count has ended with it.
+            await unreported.acquire()
+            with contextlib.suppress(grpc.aio.AioRpcError):  # The agent died, and its metrics too.
                 async with channel() as to_agent:
                     register = services.RegistrationStub(to_agent).Register
                     await register(api.RegisterRequest(), wait_for_ready=True)
 
     async def serve_kubelets() -> None:
-        plugin = DevicePlugin(kubelet_dir, ask_agent, untold.release)
+        plugin = DevicePlugin(kubelet_dir, ask_agent, unreported.release)
         while True:
             async with asyncio.TaskGroup() as group:
                 serving = group.create_task(plugin.run())
