@@ -54,6 +54,8 @@ class Cluster:
         self.ranking = Ranking(self.nodes)
         self.reach = lru_cache(maxsize=64)(self._find_reach)
         self._node_of: dict[str, str] = {}
+        # By node, the reservation that was the last thing to change it.
+        self._latest: dict[str, Reservation] = {}
         # These two by node first.
         self._bookings: defaultdict[str, dict[str, Booking]] = defaultdict(dict)
         self._nominees: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
@@ -65,12 +67,12 @@ class Cluster:
         for uid, booking in self._bookings.get(node.name, {}).items():
             node.book(uid, booking)
         self.roomier.add(node.name)
-        self.ranking.note_change(node.name)
+        self._note_change(node.name)
 
     def drop_node(self, name: str) -> None:
         if self.nodes.pop(name, None):
             self.reach.cache_clear()
-            self.ranking.note_change(name)
+            self._note_change(name)
 
     def put_pod(self, pod: Pod) -> None:
         self._stop_waiting(pod.uid)
@@ -156,12 +158,12 @@ class Cluster:
     def reserve(self, pod: Pod, name: str, stage: Stage) -> Reservation:
         if self.is_placed(pod.uid):
             raise UserError("the pod is bound already, or an earlier bind has yet to be settled")
-        self.cancel_choice(pod.uid)
-        if name not in self.nodes:
-            raise UserError("the node is gone, or offers no GPU", "Run gpufence doctor.")
-        booking = pod.valid_placer().place(self.as_seen_by(pod, name))
-        self._book(pod.uid, name, booking)
-        self.reservations[pod.uid] = Reservation(pod, booking, stage)
+        latest = self._latest.get(name)
+        if latest and latest.pod is pod and name not in self._nominees:
+            booking = latest.booking  # Nothing has changed, so placing it again would give this.
+        else:
+            booking = self._place(pod, name)
+        self.reservations[pod.uid] = self._latest[name] = Reservation(pod, booking, stage)
         return self.reservations[pod.uid]
 
     def cancel_choice(self, uid: str) -> None:
@@ -176,6 +178,18 @@ class Cluster:
         if self.is_open(reservation):
             del self.reservations[reservation.pod.uid]
             self._unbook(reservation.pod.uid)
+
+    def _place(self, pod: Pod, name: str) -> Booking:
+        self.cancel_choice(pod.uid)
+        if name not in self.nodes:
+            raise UserError("the node is gone, or offers no GPU", "Run gpufence doctor.")
+        booking = pod.valid_placer().place(self.as_seen_by(pod, name))
+        self._book(pod.uid, name, booking)
+        return booking
+
+    def _note_change(self, name: str) -> None:
+        self._latest.pop(name, None)
+        self.ranking.note_change(name)
 
     def _find_reach(self, rules: NodeRules) -> Reach:
         selected = [node for node in self.nodes.values() if rules.selects(node)]
@@ -199,7 +213,7 @@ class Cluster:
             self._bookings[name][uid] = booking
             if node := self.nodes.get(name):
                 node.book(uid, booking)
-                self.ranking.note_change(name)
+                self._note_change(name)
 
     def _unbook(self, uid: str) -> None:
         if (name := self._node_of.pop(uid, None)) is None:
@@ -210,7 +224,7 @@ class Cluster:
         if node := self.nodes.get(name):
             node.release(uid)
             self.roomier.add(name)
-            self.ranking.note_change(name)
+            self._note_change(name)
 
 
 def by_hardware(nodes: Iterable[Node]) -> list[Group]:

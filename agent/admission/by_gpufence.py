@@ -67,7 +67,6 @@ class GpufenceBackend(Backend):
         if assignment:
             placer.check(assignment, bookings)
         else:
-            placer.require_room(bookings)
             await self.host.record(arrival.pod, assignment := placer.assignment_on(bookings))
         await self.host.set_quota(arrival.pod, assignment, survey.gpus)
         return assignment

@@ -41,7 +41,8 @@ class GpufencePlacer(Placer):
         return self._cost(chosen[-1]) if chosen else None
 
     def assignment_on(self, node: Bookings) -> Assignment:
-        chosen = sorted(self._choose(node.gpus), key=lambda gpu: gpu.index)
+        if not (chosen := sorted(self._choose(node.gpus), key=lambda gpu: gpu.index)):
+            raise self.refusal({"": node.gpus})
         return Assignment(tuple(map(self._portion, chosen)))
 
     def presumed_portions(self, gpus: Sequence[Gpu]) -> dict[str, Portion]:

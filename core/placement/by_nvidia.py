@@ -71,6 +71,7 @@ class NvidiaPlacer(Placer):
 
     def assignment_on(self, node: Bookings) -> None:
         """The agent makes it with `assignment_of`, once the kubelet knows the devices."""
+        self.require_room(node)
 
     def presumed_portions(self, gpus: Sequence[Gpu]) -> dict[str, Portion]:
         return {}

@@ -55,7 +55,7 @@ class Placer(ABC):
 
     @abstractmethod
     def assignment_on(self, node: Bookings) -> Assignment | None:
-        """For a node that has room. None if the GPUs are picked later."""
+        """None if the GPUs are picked later. Raises `NoRoomError` if the node has no room."""
 
     @abstractmethod
     def presumed_portions(self, gpus: Sequence[Gpu]) -> dict[str, Portion]:
@@ -108,7 +108,6 @@ class Placer(ABC):
 
     def place(self, node: Bookings) -> Booking:
         """What the pod would have there, or `NoRoomError`."""
-        self.require_room(node)
         return Booking(self, self.assignment_on(node))
 
     def refusal(self, nodes: Nodes) -> NoRoomError:
