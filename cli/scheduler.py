@@ -22,7 +22,7 @@ from gpufence.service.lifecycle import run_service
 @click.option(
     "--key",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Serve the verbs over TLS, only to callers that hold this key too.",
+    help="Serve the verbs only to callers that hold this key too.  [required]",
 )
 @click.option(
     "--make-key",
@@ -57,6 +57,8 @@ def command(
     if new_key:
         make_key(new_key)
         return
+    if not key:
+        raise click.UsageError("Missing option '--key'. Make a key with --make-key.")
 
     work = partial(run_extender, lease, namespace, port, probe_port, key)
     run_service(with_client(kubeconfig, context, work), log_level)

@@ -5,11 +5,12 @@ import logging
 import time
 
 from gpufence.core import names
-from gpufence.core.assignment import Assignment
+from gpufence.core.assignment import Assignment, has_finished
 from gpufence.core.errors import UserError
 from gpufence.kube.client import Client
 from gpufence.kube.errors import ApiError, ConflictError, KubeError
 from gpufence.kube.resources import PODS, Object
+from gpufence.scheduler.batching import Batcher
 from gpufence.scheduler.cluster import Cluster, Reservation, Stage
 from gpufence.scheduler.leadership import Leadership
 from gpufence.scheduler.pods import Pod, read_pod
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _ATTEMPTS = 3
 _OVERDUE_SECONDS = 30
+_GONE = "the pod is gone, or bound already"
 
 
 class Binder:
@@ -26,16 +28,16 @@ class Binder:
         self._client = client
         self._cluster = cluster
         self._leadership = leadership
+        self._batcher = Batcher()
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> None:
         pod = self._cluster.pods.get(uid)
         for attempts_left in reversed(range(_ATTEMPTS)):
-            pod = pod or _if_same(await self._client.find(PODS, name, namespace), uid)
-            if pod is None or pod.node:
-                self._cluster.cancel_choice(uid)
-                raise UserError("the pod is gone, or bound already")
             try:
-                await self._attempt(pod, node)
+                if pod:
+                    await self._attempt(pod, node)
+                else:
+                    await self._read_and_attempt(namespace, name, uid, node)
                 return
             except ConflictError:  # It has changed since the version that we hold.
                 if not attempts_left:
@@ -59,13 +61,35 @@ class Binder:
             elif reservation.stage is Stage.SENT and self._cluster.is_open(reservation):
                 await self._settle(reservation)
 
+    async def _read_and_attempt(self, namespace: str, name: str, uid: str, node: str) -> None:
+        raw = await self._client.find(PODS, name, namespace)
+        if not raw or raw["metadata"]["uid"] != uid or has_finished(raw):
+            self._cluster.cancel_choice(uid)
+            raise UserError(_GONE)
+        if pod := read_pod(raw):
+            await self._attempt(pod, node)
+        else:  # It names our scheduler, but asks for no GPU memory.
+            version = raw["metadata"]["resourceVersion"]
+            await self._client.bind(
+                name, namespace, uid=uid, node=node, annotations={}, resource_version=version
+            )
+
     async def _attempt(self, pod: Pod, node: str) -> None:
+        if pod.node:
+            self._cluster.cancel_choice(pod.uid)
+            raise UserError(_GONE)
         reservation = self._cluster.reserve(pod, node, Stage.BINDING)
-        try:
-            await self._leadership.confirm(after=pod.seen)
-        except BaseException:
-            self._cluster.cancel(reservation)
-            raise
+        with self._batcher:
+            try:
+                await self._batcher.wait_for_turn()
+                await self._leadership.confirm(after=pod.seen)
+            except BaseException:
+                self._cluster.cancel(reservation)
+                raise
+            await self._write(reservation, node)
+
+    async def _write(self, reservation: Reservation, node: str) -> None:
+        pod = reservation.pod
         assignment = reservation.booking.assignment  # If it has none, the agent writes it.
         try:
             await self._client.bind(

@@ -1,6 +1,5 @@
 """The extender's parts, put together as one service."""
 
-import logging
 import socket
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from gpufence.kube.events import Events
 from gpufence.scheduler.binding import Binder
 from gpufence.scheduler.cluster import Cluster
 from gpufence.scheduler.filtering import NodeFilter
-from gpufence.scheduler.key import LOOPBACK, server_context
 from gpufence.scheduler.leadership import Leadership
 from gpufence.scheduler.preemption import Preemptor
 from gpufence.scheduler.search import Searcher
@@ -22,10 +20,6 @@ from gpufence.scheduler.watching import Watcher
 from gpufence.service.http import serve
 from gpufence.service.lifecycle import run_together
 from gpufence.service.probes import probe_app
-
-log = logging.getLogger(__name__)
-
-_IDLE_SECONDS = 3600  # Only kube-scheduler connects, and it closes its own connections sooner.
 
 LEADING = Gauge("gpufence_scheduler_leading", "1 on the replica that places pods.")
 RESERVATIONS = Gauge(
@@ -72,17 +66,14 @@ class Extender:
 
 
 async def run_extender(
-    lease: str, namespace: str | None, port: int, probe_port: int, key: Path | None, client: Client
+    lease: str, namespace: str | None, port: int, probe_port: int, key: Path, client: Client
 ) -> None:
     extender = Extender(client, lease, namespace or client.namespace, socket.gethostname())
     LEADING.set_function(lambda: extender.leadership.leading)
     RESERVATIONS.set_function(lambda: len(extender.cluster.reservations))
     UNSCHEDULABLE.set_function(lambda: len(extender.cluster.unschedulable))
-    if key is None:
-        log.warning("no --key: whoever reaches this pod's loopback address can bind pods")
-    tls = server_context(key) if key else None
     async with (
-        serve(extender.server.app(), LOOPBACK, port, tls, idle_seconds=_IDLE_SECONDS),
+        extender.server.listening(port, key),
         serve(probe_app("scheduler", lambda: extender.watcher.has_synced), None, probe_port),
     ):
         await extender.run()

@@ -1,17 +1,23 @@
-"""The verbs over HTTP: limits, metrics, and each failure in the form that its verb understands."""
+"""The verbs over HTTP: limits, metrics, and each failure in the form that its verb understands.
+
+They are served over HTTP/2. kube-scheduler keeps only two idle connections, so over HTTP/1.1 most
+binds of a burst would need a TLS handshake, which costs as much as placing a pod.
+"""
 
 import logging
 import time
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
 import orjson
-from aiohttp import web
 from prometheus_client import Counter, Histogram
 
 from gpufence.core.errors import GpufenceError
 from gpufence.scheduler.calls import MalformedCallError, arguments_of
+from gpufence.scheduler.key import LOOPBACK, server_context
 from gpufence.scheduler.leadership import Leadership
-from gpufence.scheduler.pacing import Pacer
 from gpufence.scheduler.verbs import Verbs
+from gpufence.service.http2 import serve_http2
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +41,12 @@ class Server:
     def __init__(self, verbs: Verbs, leadership: Leadership) -> None:
         self._verbs = verbs
         self._leadership = leadership
-        self._pacer = Pacer()
         self._seconds = {verb: CALL_SECONDS.labels(verb) for verb in VERBS}
         self._answered = {verb: CALLS.labels(verb, "ok") for verb in VERBS}
         self._failed = {verb: CALLS.labels(verb, "error") for verb in VERBS}
 
-    def app(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_BODY)
-        for verb in VERBS:
-            app.router.add_post(f"/{verb}", self._handle_bind if verb == "bind" else self._handle)
-        return app
+    def listening(self, port: int, key: Path) -> AbstractAsyncContextManager[int]:
+        return serve_http2(self._route, LOOPBACK, port, server_context(key), MAX_BODY)
 
     async def answer(self, verb: str, body: bytes) -> tuple[int, bytes]:
         began, status = time.monotonic(), 200
@@ -59,15 +61,9 @@ class Server:
         self._seconds[verb].observe(time.monotonic() - began)
         return 200 if verb in _WITH_ERROR_FIELD else status, orjson.dumps(answer)
 
-    async def _handle(self, request: web.Request) -> web.Response:
-        status, body = await self.answer(request.path[1:], await request.read())
-        return web.Response(body=body, status=status, content_type="application/json")
-
-    async def _handle_bind(self, request: web.Request) -> web.Response:
-        self._pacer.note_call()
-        answer = await self._handle(request)
-        await self._pacer.hold_answer()
-        return answer
+    async def _route(self, path: str, body: bytes) -> tuple[int, bytes]:
+        verb = path.removeprefix("/")
+        return await self.answer(verb, body) if verb in VERBS else (404, b"")
 
     def _failure(self, verb: str, why: str) -> dict[str, str]:
         self._failed[verb].inc()

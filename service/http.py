@@ -3,8 +3,8 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
 
 from aiohttp import web
 
@@ -12,7 +12,7 @@ from gpufence.core.errors import UserError
 
 IDLE_SECONDS = 30
 MOST_CONNECTIONS = 1024
-_DRAIN_SECONDS = 10
+DRAIN_SECONDS = 10
 _LINGER_SECONDS = 2  # For the rest of a body that was refused, so that its sender sees why.
 
 
@@ -37,7 +37,7 @@ async def serve(
     runner = web.AppRunner(
         app,
         access_log=None,
-        shutdown_timeout=_DRAIN_SECONDS,
+        shutdown_timeout=DRAIN_SECONDS,
         keepalive_timeout=idle_seconds,
         lingering_time=_LINGER_SECONDS,
     )
@@ -47,21 +47,34 @@ async def serve(
         assert runner.server
         return runner.server() if len(runner.server.connections) < MOST_CONNECTIONS else _Refused()
 
-    async with AsyncExitStack() as afterwards:
-        afterwards.push_async_callback(runner.cleanup)
-        try:
-            listener = await asyncio.get_running_loop().create_server(
-                accept,
-                host,
-                port,
-                ssl=tls,
-                ssl_handshake_timeout=idle_seconds if tls else None,
-                backlog=1024,
-            )
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise UserError(
-                f"cannot listen on {host or ''}:{port}: {cause}", "Choose another address or port."
-            ) from error
-        afterwards.callback(listener.close)
+    try:
+        async with listen(accept, host, port, tls, idle_seconds) as chosen_port:
+            yield chosen_port
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def listen(
+    accept: Callable[[], asyncio.BaseProtocol],
+    host: str | None,
+    port: int,
+    tls: ssl.SSLContext | None,
+    handshake_seconds: float = IDLE_SECONDS,
+) -> AsyncIterator[int]:
+    try:
+        listener = await asyncio.get_running_loop().create_server(
+            accept,
+            host,
+            port,
+            ssl=tls,
+            ssl_handshake_timeout=handshake_seconds if tls else None,
+            backlog=1024,
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise UserError(
+            f"cannot listen on {host or ''}:{port}: {cause}", "Choose another address or port."
+        ) from error
+    with closing(listener):
         yield listener.sockets[0].getsockname()[1]

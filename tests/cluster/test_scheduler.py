@@ -194,6 +194,14 @@ def test_a_pod_that_names_our_scheduler_but_asks_for_nothing_is_bound(site):
     assert wait_for(lambda: site.api.get(plain)["spec"].get("nodeName")) == "a"
 
 
+def test_a_pod_that_asks_by_annotation_alone_and_missed_the_webhook_is_not_bound(site):
+    site.node("a", 24)
+    bare = {"containers": [{"name": "main", "image": "app"}]}
+    pod = site.pod("missed", None, spec=bare, memory_percent="50")
+    site.event(pod, "FailedScheduling", "did not pass through the gpufence webhook")
+    assert "nodeName" not in site.api.get(pod)["spec"]
+
+
 def test_preemption_empties_one_gpu_rather_than_half_of_two(site, replicas):
     add_nodes(site, replicas, a=[24, 24])
     # By the node's sum, the two least important pods would do. They are on different GPUs.

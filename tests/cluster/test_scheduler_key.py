@@ -1,14 +1,16 @@
 """On the chart as installed, only the kube-scheduler in its own pod can call the extender."""
 
+import ssl
 import subprocess
 
+import httpx2
 import pytest
-import requests
 
 from gpufence.scheduler.key import make_key
 from tests.cluster.harness import ApiError
 from tests.cluster.harness.api import path_of
 from tests.cluster.harness.installation import NAMESPACE
+from tests.scheduler.replica import as_holder_of
 
 CALL = {"PodNamespace": "default", "PodName": "nobody", "PodUID": "none", "Node": "none"}
 
@@ -21,7 +23,6 @@ def test_the_api_servers_proxy_does_not_reach_bind(installation):
         assert refusal.value.status == status
 
 
-@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
 def test_a_port_forward_reaches_bind_only_with_the_pods_own_key(installation, tmp_path):
     """It arrives on the pod's loopback address, as a call from an injected sidecar would."""
     cluster, metadata = installation.cluster, installation.pods("scheduler")[0]["metadata"]
@@ -31,18 +32,17 @@ def test_a_port_forward_reaches_bind_only_with_the_pods_own_key(installation, tm
     make_key(other)
     forward = ("kubectl", "port-forward", f"--namespace={NAMESPACE}", metadata["name"], ":8888")
 
-    def bind(scheme, key=None):
+    def bind(scheme, settings):
         with (
             cluster.spawn(*forward, stdout=subprocess.PIPE, text=True) as kubectl,
             cluster.network(),
-            requests.Session() as session,
+            httpx2.Client(**settings) as client,
         ):
-            session.trust_env = False
             address = kubectl.stdout.readline().split()[2]
-            url = f"{scheme}://{address}/bind"
-            return session.post(url, json=CALL, cert=key and str(key), verify=False, timeout=60)
+            return client.post(f"{scheme}://{address}/bind", json=CALL)
 
-    assert bind("https", own).json()["Error"].startswith("gpufence: ")
-    for stranger in [("http",), ("https",), ("https", other)]:
-        with pytest.raises(requests.ConnectionError):
+    assert bind("https", as_holder_of(own)).json()["Error"].startswith("gpufence: ")
+    keyless = as_holder_of(own) | {"verify": False}
+    for stranger in [("http", keyless), ("https", keyless), ("https", as_holder_of(other, own))]:
+        with pytest.raises((httpx2.NetworkError, httpx2.RemoteProtocolError, ssl.SSLError)):
             bind(*stranger)

@@ -1,6 +1,7 @@
 """One scheduler pod, as two processes on a test cluster's network: kube-scheduler and ours."""
 
 import socket
+import ssl
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import httpx2
 import requests
 import yaml
 
@@ -25,6 +27,14 @@ def settings(namespace: str) -> dict[str, Any]:
     return dict(yaml.safe_load(CONFIGURATION.read_text().replace(_NAMESPACE, namespace)))
 
 
+def as_holder_of(key: Path, trusting: Path | None = None) -> dict[str, Any]:
+    """The settings of a client that calls the verbs as kube-scheduler does."""
+    tls = ssl.create_default_context(cafile=trusting or key)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    tls.load_cert_chain(key)
+    return {"http2": True, "verify": tls, "trust_env": False, "timeout": 120}
+
+
 @dataclass
 class Replica:
     cluster: Cluster
@@ -36,20 +46,19 @@ class Replica:
     kube_scheduler: subprocess.Popen[bytes]
 
     def call(self, verb: str, arguments: dict[str, Any]) -> Any:
-        url, key = f"https://127.0.0.1:{self.port}/{verb}", str(self.key)
-        return self._request("POST", url, json=arguments, cert=key, verify=key).json()
+        with self.cluster.network(), httpx2.Client(**as_holder_of(self.key)) as client:
+            return client.post(f"https://127.0.0.1:{self.port}/{verb}", json=arguments).json()
 
     def is_ready(self) -> bool:
-        return self._request("GET", f"http://127.0.0.1:{self.probe_port}/readyz").ok
+        return self._probe("readyz").ok
 
     def leads(self) -> bool:
-        metrics = self._request("GET", f"http://127.0.0.1:{self.probe_port}/metrics").text
-        return "\ngpufence_scheduler_leading 1" in metrics
+        return "\ngpufence_scheduler_leading 1" in self._probe("metrics").text
 
-    def _request(self, method: str, url: str, **options: Any) -> requests.Response:
+    def _probe(self, path: str) -> requests.Response:
         with self.cluster.network(), requests.Session() as session:
             session.trust_env = False
-            return session.request(method, url, timeout=120, **options)
+            return session.get(f"http://127.0.0.1:{self.probe_port}/{path}", timeout=120)
 
 
 @contextmanager
@@ -68,9 +77,9 @@ def replica(
     key, file = cluster.folder / f"{name}.pem", cluster.folder / f"{name}.yaml"
     make_key(key)
     chosen = settings(namespace)
-    for entry in chosen["extenders"]:
-        entry["urlPrefix"] = entry["urlPrefix"].replace(":8888", f":{port}")
-        entry["tlsConfig"] = dict.fromkeys(entry["tlsConfig"], str(key))
+    (entry,) = chosen["extenders"]
+    entry["urlPrefix"] = entry["urlPrefix"].replace(":8888", f":{port}")
+    entry["tlsConfig"] = dict.fromkeys(entry["tlsConfig"], str(key))
     chosen["clientConnection"] |= {"kubeconfig": str(cluster.kubeconfig)}
     chosen["clientConnection"] |= client_connection or {}
     file.write_text(yaml.safe_dump(chosen))

@@ -7,6 +7,7 @@ from gpufence.core.errors import UserError
 from gpufence.core.placement.placer import NoRoomError
 from gpufence.kube.errors import ApiError, ConflictError, ForbiddenError, UnreachableError
 from gpufence.scheduler.leadership import NotLeadingError
+from tests.scheduler import objects
 from tests.scheduler.world import World
 
 UNCLEAR = [UnreachableError("timed out"), ApiError(504, "timed out")]
@@ -129,3 +130,27 @@ async def test_a_deposed_leader_binds_no_pod_that_its_successor_may_have_missed(
             await world.bind("new", "a")
     assert "nodeName" not in world.api.pods["new"]["spec"]
     assert world.room("a") == [24]
+
+
+async def test_a_pod_that_asks_for_nothing_is_bound_with_no_assignment(world):
+    world.api.store(objects.pod("plain", None, spec={"containers": [{"name": "main"}]}))
+    await bind(world, "plain")
+    pod = world.api.pods["plain"]
+    assert (pod["spec"]["nodeName"], pod["metadata"]["annotations"]) == ("a", {})
+    assert world.room("a") == [24]
+
+
+async def test_a_pod_gets_the_gpu_that_is_best_at_the_bind_and_not_at_the_filter(world):
+    world.node("b", 24, 24)
+    assert await world.passed(world.api.pods["p"], ["b"]) == ["b"]
+    world.tenant("first", "16Gi", "b-0")
+    async with world.leading():
+        await world.bind("p", "b")
+    assert world.assignment_of("p").portions[0].uuid == "b-1"
+
+
+async def test_room_that_was_set_aside_and_given_up_is_not_bound_without_a_look(world):
+    assert await world.passed(world.api.pods["p"]) == ["a"]
+    await world.binder.settle_older_than(0)
+    await bind(world)
+    assert world.room("a") == [8]

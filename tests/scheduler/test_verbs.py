@@ -1,16 +1,23 @@
 import asyncio
-import io
 
+import httpx2
 import pytest
 
+from gpufence.scheduler.key import make_key
 from gpufence.scheduler.server import MAX_BODY, VERBS
 from tests.scheduler import objects
+from tests.scheduler.replica import as_holder_of
 from tests.scheduler.world import running, until
 
 
 @pytest.fixture
-async def http(world, aiohttp_client):
-    return await aiohttp_client(world.server.app())
+async def http(world, tmp_path):
+    make_key(key := tmp_path / "key.pem")
+    async with (
+        world.server.listening(0, key) as port,
+        httpx2.AsyncClient(base_url=f"https://127.0.0.1:{port}", **as_holder_of(key)) as client,
+    ):
+        yield client
 
 
 async def test_no_answer_is_given_until_the_term_has_caught_up(world, http):
@@ -28,7 +35,7 @@ async def test_no_answer_is_given_until_the_term_has_caught_up(world, http):
         assert not call.done()
         world.node("a", 24)
         caught_up.set()
-        assert (await (await call).json())["NodeNames"] == ["a"]
+        assert (await call).json()["NodeNames"] == ["a"]
 
 
 async def test_every_new_term_catches_up_again(world):
@@ -49,8 +56,8 @@ async def test_every_new_term_catches_up_again(world):
 async def test_a_standby_refuses_in_the_way_that_each_verb_understands(world, http, verb, status):
     world.api.holder = "there_1"
     answer = await http.post(f"/{verb}", json={})
-    assert answer.status == status
-    assert "does not lead" in (await answer.json())["Error"]
+    assert answer.status_code == status
+    assert "does not lead" in answer.json()["Error"]
 
 
 async def test_a_malformed_call_is_refused_and_harms_nothing(world, http):
@@ -67,12 +74,13 @@ async def test_a_malformed_call_is_refused_and_harms_nothing(world, http):
     ]
     async with world.leading():
         for verb, status in zip(VERBS, [200, 400, 400, 200], strict=True):
-            for answer in await asyncio.gather(*(http.post(f"/{verb}", data=b) for b in bodies)):
-                assert answer.status == status
-                assert "cannot read" in (await answer.json())["Error"]
-        assert (await http.post("/filter", data=io.BytesIO(bytes(MAX_BODY + 1)))).status == 413
+            for answer in await asyncio.gather(*(http.post(f"/{verb}", content=b) for b in bodies)):
+                assert answer.status_code == status
+                assert "cannot read" in answer.json()["Error"]
+        assert (await http.post("/filter", content=bytes(MAX_BODY + 1))).status_code == 413
+        assert (await http.post("/_amended", json={})).status_code == 404
         answer = await http.post("/filter", json={"Pod": world.pod("p", "1Gi"), "NodeNames": ["a"]})
-        assert (await answer.json())["NodeNames"] == ["a"]
+        assert answer.json()["NodeNames"] == ["a"]
 
 
 async def test_a_pod_that_asks_for_nothing_is_let_by(world):

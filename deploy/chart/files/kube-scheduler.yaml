@@ -13,32 +13,21 @@ clientConnection:
 percentageOfNodesToScore: 10
 profiles:
   - schedulerName: gpufence
-# One extender in two entries, since each entry keeps only two idle connections. In one, the binds
-# of a burst would take filter's connection, and the next pod would wait for a TLS handshake.
+# It names no managedResources, since a pod can ask for GPU memory by an annotation alone.
 extenders:
-  - urlPrefix: &url https://127.0.0.1:8888
+  - urlPrefix: https://127.0.0.1:8888
     enableHTTPS: true
     # One key, made at the pod's start, proves each container to the other.
-    tlsConfig: &tls
+    tlsConfig:
       caFile: /run/gpufence/key.pem
       certFile: /run/gpufence/key.pem
       keyFile: /run/gpufence/key.pem
     filterVerb: filter
     prioritizeVerb: prioritize
     preemptVerb: preempt
+    bindVerb: bind
     weight: 1
     nodeCacheCapable: true
     httpTimeout: 30s
     # If true, a pod would be bound with no GPU whenever the extender is down.
     ignorable: false
-  - urlPrefix: *url
-    enableHTTPS: true
-    tlsConfig: *tls
-    bindVerb: bind
-    httpTimeout: 30s
-    ignorable: false
-    # Only one entry may name these, so the first sees every pod, and lets the others by.
-    # The scheduler keeps its own sums of these: it preempts only where a sum falls short.
-    managedResources:
-      - name: gpufence.io/memory
-      - name: gpufence.io/share
