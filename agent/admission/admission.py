@@ -3,7 +3,8 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from gpufence.agent.admission.backend import Arrival, NotYetError, Offer
 from gpufence.agent.admission.edits import ContainerEdits, mounts_of
@@ -13,13 +14,16 @@ from gpufence.agent.node_pods import NodePod, read_node_pod
 from gpufence.agent.pods import uid_of
 from gpufence.agent.quota.store import LIBRARY_NAME
 from gpufence.core.assignment import Assignment
-from gpufence.core.errors import GpufenceError, UnavailableError
+from gpufence.core.errors import GpufenceError, UnavailableError, UserError
 from gpufence.core.placement.bookings import Bookings
 from gpufence.core.placement.placer import NoRoomError
 from gpufence.core.placement.reading import read_booking
 from gpufence.kube.errors import KubeError
-from gpufence.kube.resources import Object
+from gpufence.kube.resources import PODS, Object
 from gpufence.service.lifecycle import repeat, run_together
+
+Pick = Callable[[list[Object]], Object]
+Suggest = Callable[[Collection[NodePod]], NodePod | None]
 
 _DRIVER_SECONDS = 30
 _API_SECONDS = 30
@@ -37,14 +41,16 @@ class Admission:
         self._turn = asyncio.Lock()
         self._fault_first_met = self._fault_last_met = -math.inf
 
-    async def prepare(self, pick: Callable[[list[Object]], Object]) -> ContainerEdits:
-        """`pick` finds the pod in a fresh listing. A `NotYetError` is worth another try."""
+    async def prepare(self, pick: Pick, suggest: Suggest = lambda pods: None) -> ContainerEdits:
+        """`pick` finds the pod among fresh ones. A `NotYetError` is worth another try.
+
+        If `suggest` finds it among the watched pods, the node's pods may not need to be listed.
+        """
         if not self._host.hardware.settled.is_set():
             raise NotYetError("the driver is still being loaded", "Try again.", _DRIVER_SECONDS)
         try:
             async with self._turn:
-                pods = await self._release_ended()
-                edits = await self._prepare(pick(pods), pods)
+                edits = await self._by_watch(pick, suggest) or await self._by_listing(pick)
         except KubeError as error:
             if error.is_about_the_object:
                 raise
@@ -103,8 +109,33 @@ class Admission:
         await self._reconciler.keep_only({uid_of(pod) for pod in pods})
         return pods
 
-    async def _prepare(self, pod: Object, pods: list[Object]) -> ContainerEdits:
+    async def _by_listing(self, pick: Pick) -> ContainerEdits:
+        pods = await self._release_ended()
+        return await self._prepare(pick(pods), self._host.node_pods.read(pods))
+
+    async def _by_watch(self, pick: Pick, suggest: Suggest) -> ContainerEdits | None:
+        """Admits a new pod that has its assignment, and refuses none.
+
+        The watch must show the assignment of each pod that has files here. If it is behind all the
+        same, it shows too little room, and never too much.
+        """
+        node_pods = self._host.node_pods
+        watched = dict(node_pods.by_uid)
+        is_loaded = node_pods.mirror.synced.is_set() and self._reconciler.loaded.is_set()
+        if not is_loaded or self._reconciler.uids - node_pods.assigned().keys():
+            return None
+        if not ((likely := suggest(watched.values())) and likely.portions):
+            return None
+        pod = await self._host.client.find(PODS, likely.subject.name, likely.subject.namespace)
+        fresh = pod and node_pods.read([pod]).get(likely.subject.uid)
+        if pod and fresh and fresh.portions and not fresh.has_started:
+            with suppress(UserError, NotYetError):
+                return await self._prepare(pick([pod]), watched)
+        return None
+
+    async def _prepare(self, pod: Object, pods: dict[str, NodePod]) -> ContainerEdits:
         uid, booking = uid_of(pod), read_booking(pod)
+        others = {other: each for other, each in pods.items() if other != uid}
         foreign_pods, faulty_gpus = set[str](), set[str]()
         assert booking, "a pod that reaches the agent has a booking"
         # A pod that is admitted again keeps what it has, whatever else cannot be read.
@@ -112,7 +143,6 @@ class Admission:
             raise booking.problem
 
         async def look(with_expected: bool) -> tuple[Survey, Bookings]:
-            others = self._host.node_pods.read(each for each in pods if each is not pod)
             ours = {uid, *(other for other, each in others.items() if each.portions)}
             survey = await self._offer.survey(others.values(), ours)
             foreign_pods.update(survey.foreign_pods)

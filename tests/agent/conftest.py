@@ -7,10 +7,13 @@ import pytest
 
 from gpufence.agent.hardware.driver import DriverRoot
 from gpufence.agent.hardware.gpus import Hardware
+from gpufence.core import names
+from gpufence.core.assignment import Assignment, Portion
+from gpufence.core.quantity import GIB
 from gpufence.sim.machine import Machine
 from tests.agent.admitting import AdmittingAgent
 from tests.agent.observed import ObservedNode
-from tests.agent.stand_ins import Kubelet
+from tests.agent.stand_ins import Kubelet, bound_pod
 
 
 @pytest.fixture
@@ -30,6 +33,16 @@ def spec():
 @pytest.fixture
 def machine(tmp_path, spec):
     return Machine.create(tmp_path / "driver", spec)
+
+
+@pytest.fixture
+def assigned(machine):
+    def make(name, gibibytes, given=None, **status):
+        portion = Portion(machine.gpus[0].uuid, (given or gibibytes) * GIB)
+        annotations = {names.ASSIGNMENT: Assignment((portion,)).encode()}
+        return bound_pod(name, f"{gibibytes}Gi", annotations, **status)
+
+    return make
 
 
 @pytest.fixture

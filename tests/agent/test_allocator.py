@@ -17,6 +17,7 @@ from gpufence.core.assignment import Assignment, Portion, read_assignment
 from gpufence.core.errors import GpufenceError, UserError
 from gpufence.core.quantity import GIB, MIB
 from gpufence.kube.errors import ForbiddenError, UnreachableError
+from gpufence.kube.resources import NAMESPACES
 from gpufence.shim.quota import GpuQuota, Quota
 from tests.agent.admitting import folder_of
 from tests.agent.stand_ins import bound_pod, holding
@@ -30,16 +31,6 @@ def admit(agent):
 @pytest.fixture
 def api(agent):
     return agent.api
-
-
-@pytest.fixture
-def assigned(machine):
-    def make(name, gibibytes, given=None, **status):
-        portion = Portion(machine.gpus[0].uuid, (given or gibibytes) * GIB)
-        annotations = {names.ASSIGNMENT: Assignment((portion,)).encode()}
-        return bound_pod(name, f"{gibibytes}Gi", annotations, **status)
-
-    return make
 
 
 async def test_only_the_ledger_is_writable_and_the_quota_is_the_assignment(
@@ -74,7 +65,7 @@ async def test_one_read_of_the_mode_serves_a_burst_but_never_a_later_pod(admit, 
     await agent.round()
     with mock.patch.object(agent.api, "find", wraps=agent.api.find) as find:
         assert [await is_audited(pod) for pod in burst] == [True] * 3
-    assert find.call_count == 1
+    assert [call.args[0] for call in find.call_args_list].count(NAMESPACES) == 1
 
     del agent.namespace["metadata"]["annotations"][names.MODE]
     agent.api.set_pods(watched := assigned("watched", 1))
