@@ -1,7 +1,7 @@
 """Serves calls over HTTP/2, so that any number of them share one TLS connection.
 
 aiohttp speaks only HTTP/1.1, where each call under way needs a connection of its own.
-The `jh2` library keeps the protocol's state, and this module joins it to the event loop.
+libnghttp2 keeps the protocol's state, through `ngh2`, and this module joins it to the event loop.
 """
 
 import asyncio
@@ -13,11 +13,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import cast
 
-from jh2 import events
-from jh2.config import H2Configuration
-from jh2.connection import H2Connection
-from jh2.exceptions import ProtocolError
-from jh2.settings import SettingCodes
+import ngh2
 
 from gpufence.service.http import DRAIN_SECONDS, listen
 
@@ -28,14 +24,12 @@ Handler = Callable[[str, bytes], Awaitable[tuple[int, bytes]]]
 
 MOST_CALLS = 1000  # At once on one connection. Past that, a caller opens another.
 
-# Only a call's path is read, and an answer's headers are constants.
-_WITHOUT_HEADER_CHECKS = H2Configuration(
-    client_side=False,
-    validate_inbound_headers=False,
-    validate_outbound_headers=False,
-    normalize_inbound_headers=False,
-    normalize_outbound_headers=False,
+# A caller may give up on any number of calls without losing its connection.
+_ANY_RATE = (1 << 32, 1 << 32)
+_FOR_TRUSTED_CALLERS = ngh2.Configuration(
+    stream_reset_rate_limit=_ANY_RATE, glitch_rate_limit=_ANY_RATE
 )
+_NOT_HTTP2 = "closed a connection that does not speak HTTP/2"
 
 
 @dataclass
@@ -72,98 +66,77 @@ async def serve_http2(
 class _Connection(asyncio.Protocol):
     def __init__(self, service: _Service) -> None:
         self._service = service
-        self._h2 = H2Connection(_WITHOUT_HEADER_CHECKS)
-        # Both by stream: the calls that are still arriving, and what is left to send of answers.
-        self._arriving: dict[int, tuple[str, bytearray]] = {}
-        self._unsent: dict[int, memoryview] = {}
-        self._will_flush = False
+        self._h2 = ngh2.Connection(ngh2.Role.SERVER, _FOR_TRUSTED_CALLERS)
+        self._arriving: dict[int, tuple[str, bytearray]] = {}  # Paths and bodies, by stream.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._service.connections.add(self)
-        self._h2.initiate_connection()
-        self._h2.update_settings({SettingCodes.MAX_CONCURRENT_STREAMS: MOST_CALLS})
-        self._h2.increment_flow_control_window(self._service.max_body)
-        self._flush_soon()
+        self._h2.initiate_connection({ngh2.Setting.MAX_CONCURRENT_STREAMS: MOST_CALLS})
+        self._h2.set_local_window_size(self._service.max_body)
+        self._advance()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._service.connections.discard(self)
 
     def data_received(self, data: bytes) -> None:
         try:
-            for event in self._h2.receive_data(data):
-                self._take(event)
-        except ProtocolError as error:
-            log.warning("closed a connection that does not speak HTTP/2", extra={"error": error})
+            self._h2.receive_data(data)
+        except ngh2.NGH2Error as error:
+            log.warning(_NOT_HTTP2, extra={"error": error})
             self.close()
-        self._flush_soon()
+        else:
+            self._advance()
 
     def close(self) -> None:
-        self._flush()
         self._transport.close()
 
-    def _take(self, event: events.Event) -> None:
-        match event:
-            case events.RequestReceived():
-                path = dict(event.headers).get(b":path", b"")
-                self._arriving[event.stream_id] = path.decode("latin-1"), bytearray()
-            case events.DataReceived():
-                self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
-                self._add_to_body(event.stream_id, event.data)
-            case events.StreamEnded() if call := self._arriving.pop(event.stream_id, None):
-                task = asyncio.create_task(self._carry_out(event.stream_id, *call))
-                self._service.answering.add(task)
-                task.add_done_callback(self._service.answering.discard)
-            case events.StreamReset():
-                self._arriving.pop(event.stream_id, None)
+    def _advance(self) -> None:
+        """Sends what is ready, and acts on what has happened."""
+        if self._transport.is_closing():
+            return
+        self._transport.write(self._h2.data_to_send())
+        for event in self._h2.events():
+            match event:
+                case ngh2.RequestReceived():
+                    path = dict(event.headers).get(b":path", b"")
+                    self._arriving[event.stream_id] = path.decode("latin-1"), bytearray()
+                    self._receive(event.stream_id, b"", event.end_stream)
+                case ngh2.DataReceived():
+                    self._receive(event.stream_id, event.data, event.end_stream)
+                case ngh2.TrailersReceived():
+                    self._receive(event.stream_id, b"", is_last=True)
+                case ngh2.StreamClosed():
+                    self._arriving.pop(event.stream_id, None)
+                case ngh2.ConnectionClosed():
+                    if event.error_code:
+                        log.warning(_NOT_HTTP2, extra={"error": event.debug_data})
+                    self.close()
 
-    def _add_to_body(self, stream: int, data: bytes) -> None:
+    def _receive(self, stream: int, data: bytes, is_last: bool) -> None:
         if stream not in self._arriving:  # It was refused, and the rest of it is dropped.
             return
-        _, body = self._arriving[stream]
+        path, body = self._arriving[stream]
         body += data
         if len(body) > self._service.max_body:
             del self._arriving[stream]
             self._answer(stream, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, b"")
+        elif is_last:
+            del self._arriving[stream]
+            task = asyncio.create_task(self._carry_out(stream, path, bytes(body)))
+            self._service.answering.add(task)
+            task.add_done_callback(self._service.answering.discard)
 
-    async def _carry_out(self, stream: int, path: str, body: bytearray) -> None:
+    async def _carry_out(self, stream: int, path: str, body: bytes) -> None:
         try:
-            status, answer = await self._service.handler(path, bytes(body))
+            status, answer = await self._service.handler(path, body)
         except Exception:  # Its caller would otherwise wait for its own deadline.
             log.exception("call not answered", extra={"path": path})
             status, answer = HTTPStatus.INTERNAL_SERVER_ERROR, b""
         self._answer(stream, status, answer)
 
     def _answer(self, stream: int, status: int, body: bytes) -> None:
-        with suppress(ProtocolError):  # Its caller has left.
-            self._h2.send_headers(stream, [(b":status", b"%d" % status)])
-            self._unsent[stream] = memoryview(body)
-            self._flush_soon()
-
-    def _flush_soon(self) -> None:
-        """The answers that are ready in one turn of the loop go out in one write."""
-        if not self._will_flush:
-            self._will_flush = True
-            asyncio.get_running_loop().call_soon(self._flush)
-
-    def _flush(self) -> None:
-        self._will_flush = False
-        unsent, self._unsent = self._unsent, {}
-        for stream, body in unsent.items():
-            with suppress(ProtocolError):  # Its caller has left.
-                if rest := self._send(stream, body):
-                    self._unsent[stream] = rest
-        if (data := self._h2.data_to_send()) and not self._transport.is_closing():
-            self._transport.write(data)
-
-    def _send(self, stream: int, body: memoryview) -> memoryview:
-        """Returns the part that must wait until the caller has room for it."""
-        while True:
-            room = min(self._h2.local_flow_control_window(stream), self._h2.max_outbound_frame_size)
-            if len(body) <= room:
-                self._h2.send_data(stream, body, end_stream=True)
-                return body[:0]
-            if room <= 0:
-                return body
-            self._h2.send_data(stream, body[:room])
-            body = body[room:]
+        with suppress(ngh2.NGH2Error):  # Its caller has left.
+            self._h2.send_response(stream, [(b":status", b"%d" % status)])
+            self._h2.send_data(stream, body, end_stream=True)
+            self._advance()

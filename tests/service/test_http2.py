@@ -42,10 +42,10 @@ class Caller:
     async def to(cls, port, key):
         return cls(*await asyncio.open_connection(LOOPBACK, port, ssl=as_holder_of(key)["verify"]))
 
-    def call(self, path):
+    def call(self, path, *, end=True):
         stream = self.h2.get_next_available_stream_id()
         head = {":method": "POST", ":scheme": "https", ":authority": LOOPBACK, ":path": path}
-        self.h2.send_headers(stream, [*head.items()], end_stream=True)
+        self.h2.send_headers(stream, [*head.items()], end_stream=end)
         self.flush()
         return stream
 
@@ -142,6 +142,33 @@ async def test_a_call_whose_caller_has_left_is_finished_and_harms_no_other(key):
         await began.wait()
         caller.h2.reset_stream(stream)
         assert await caller.answer(caller.call("/next")) == b"/next"
+
+
+async def test_a_caller_may_give_up_on_thousands_of_calls_and_keep_its_connection(key):
+    async def name(path, body):
+        return 200, path.encode()
+
+    async with frames_to(name, key) as caller:
+        for _ in range(3000):
+            caller.h2.reset_stream(caller.call("/unfinished", end=False))
+        assert await caller.answer(caller.call("/next")) == b"/next"
+
+
+async def test_a_call_may_end_with_trailers(key):
+    async with frames_to(echo, key) as caller:
+        stream = caller.call("/", end=False)
+        caller.h2.send_data(stream, b"body")
+        caller.h2.send_headers(stream, [("checksum", "0")], end_stream=True)
+        caller.flush()
+        assert await caller.answer(stream) == b"body"
+
+
+async def test_a_caller_that_breaks_the_protocol_later_is_dropped_and_logged(key, caplog):
+    async with frames_to(echo, key) as caller:
+        assert await caller.answer(caller.call("/")) == b""
+        caller.writer.write(bytes(9))  # An empty DATA frame that belongs to no stream.
+        await caller.reader.read()
+    assert "does not speak HTTP/2" in caplog.text
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0.05, b"done"), (3600, None)])
