@@ -76,7 +76,7 @@ class GpuUsage:
         rests = summed((blank._replace(date=day.date), figures_of(day)) for day in self.days)
         for key in rests.keys() & journalled:
             rests[key] = rests[key].beyond(journalled[key])
-            if not rests[key].seconds:
+            if rests[key].is_empty:
                 del rests[key]
         return {key: each.on_a_card_of(card.capacity if card else 0) for key, each in rests.items()}
 

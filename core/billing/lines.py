@@ -50,6 +50,12 @@ class Figures(NamedTuple):
         """Used past a quota, or with none."""
         return self.used - self.borrowed + self.wasted - self.asked
 
+    @property
+    def is_empty(self) -> bool:
+        """A pod that was sampled once has no seconds, but it counts, as do its refusals."""
+        *sums, _ = self
+        return not any(sums)
+
     def plus(self, other: "Figures") -> "Figures":
         *sums, _ = map(operator.add, self, other)
         return Figures._make((*sums, max(self.peak, other.peak)))

@@ -94,7 +94,7 @@ def test_quotas_hold_and_history_is_whole_through_an_upgrade_and_a_rollback(old,
                 it["workload"].removeprefix("pod/"): it["podHours"] * 3600 for it in report["items"]
             }
             assert all(seconds[name] <= time.time() - born[name][0] + 2 for name in seconds)
-            assert all(it["pods"] == 1 for it in report["items"]), report
+            assert {it["workload"]: it["pods"] for it in report["items"] if it["pods"] != 1} == {}
             least = {
                 name: due - since - away[name] - LOST_SECONDS for name, (_, since) in born.items()
             }

@@ -56,6 +56,19 @@ def test_an_interval_adds_up_its_samples_and_keeps_the_peak():
     assert (day.peak, day.gpu_peak, day.pods, day.totals.busy) == (3 * GIB, 3 * GIB, 1, 50 * 3600)
 
 
+@pytest.mark.parametrize("seconds", [0, 30])
+def test_what_the_first_release_alone_counted_is_kept_however_short_it_was(seconds):
+    old = EMPTY.folded([interval(0, seconds, refusals=2)])
+    upgraded = old.folded([interval(seconds, 90, refusals=3)], namespace_labels={})
+    (rest,) = upgraded.lines_in_no_journal({}, None).values()
+    assert (rest.seconds, rest.pods, rest.refusals) == (seconds, 1, 2)
+
+
+def test_nothing_is_left_of_a_day_that_the_journal_has_whole():
+    usage = EMPTY.folded([interval(0, 90, refusals=3, peak=GIB)], namespace_labels={})
+    assert usage.lines_in_no_journal({}, None) == {}
+
+
 def test_midnight_splits_an_interval_and_the_refusals_count_once():
     usage = EMPTY.folded([interval(-100, 300, refusals=2, largest_refused=GIB, finished=True)])
     assert [(d.totals.seconds, d.pods, d.finished, d.refusals) for d in usage.days] == [
