@@ -52,7 +52,7 @@ class Figures(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        """A pod that was sampled once has no seconds, but it counts, as do its refusals."""
+        """Whether every sum is zero. A pod sampled only once adds to some, but not to `seconds`."""
         *sums, _ = self
         return not any(sums)
 
